@@ -1,0 +1,104 @@
+"""The `auth` section, and `resourceConfig`, which chooses between its two modes."""
+
+from collections.abc import Mapping
+
+from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+
+from app.config.document import Section
+from app.config.errors import ConfigError
+from app.config.public_keys import public_key_der, signing_algorithm
+from app.config.settings import AuthSettings
+from app.config.stores import open_pkcs12
+from app.config.values import Value
+
+_PORTAL_MODE = "org.radarbase.gateway.inject.ManagementPortalEnhancerFactory"
+_HEADER_MODE = "org.radarbase.gateway.inject.EcdsaJwtEnhancerFactory"
+
+
+def read_auth(
+    section: Section, resource_config: Value | None, environ: Mapping[str, str]
+) -> AuthSettings:
+    default = AuthSettings()
+    urls = [value.url().geturl() for value in section.values("publicKeyUrls")]
+    if portal := section.value("managementPortalUrl"):
+        urls.insert(0, portal.base_url().geturl() + "/oauth/token_key")
+    keys = _listed_keys(section.section("publicKeys"))
+    keys += _stored_keys(section.section("keyStore"), environ)
+    settings = AuthSettings(
+        resource_name=section.get("resourceName", Value.word, default.resource_name),
+        issuers=tuple(value.word() for value in section.values("issuer")),
+        check_source_id=section.get("checkSourceId", Value.boolean, default.check_source_id),
+        authorize_list_topics=section.get(
+            "authorizeListTopics", Value.boolean, default.authorize_list_topics
+        ),
+        leeway_s=section.get("leeway", lambda v: v.number(0, 3600), default.leeway_s),
+        allow_cookie=section.get("allowCookie", Value.boolean, default.allow_cookie),
+        project_from_header=_is_header_mode(resource_config),
+        key_urls=tuple(dict.fromkeys(urls)),
+        static_keys=tuple(dict.fromkeys(keys)),
+    )
+    section.close()
+    if not urls and not keys:
+        raise ConfigError(
+            "auth needs a source of keys: set auth.managementPortalUrl, auth.publicKeyUrls, "
+            "auth.publicKeys or auth.keyStore"
+        )
+    if settings.project_from_header:
+        section.warnings.append(
+            "resourceConfig names EcdsaJwtEnhancerFactory: any valid token is a participant of "
+            "whichever project its RADAR-Project header names"
+        )
+    return settings
+
+
+def _is_header_mode(value: Value | None) -> bool:
+    if value is None:
+        return False
+    if value.word() not in (_PORTAL_MODE, _HEADER_MODE):
+        raise value.error(f"must be {_PORTAL_MODE} or {_HEADER_MODE}")
+    return value.word() == _HEADER_MODE
+
+
+def _listed_keys(section: Section) -> list[bytes]:
+    keys = []
+    for value in dict.fromkeys(section.values("ecdsa") + section.values("rsa")):
+        try:
+            keys.append(public_key_der(value.text))
+            signing_algorithm(keys[-1])
+        except ValueError as error:
+            raise value.error(str(error)) from None
+    section.close()
+    return keys
+
+
+def _stored_keys(section: Section, environ: Mapping[str, str]) -> list[bytes]:
+    path, alias, password = (section.value(key) for key in ("path", "alias", "password"))
+    section.close()
+    if path is None:
+        if alias or password:
+            raise ConfigError("auth.keyStore.path is missing")
+        return []
+    if override := environ.get("AUTH_KEYSTORE_PASSWORD"):
+        password = Value("AUTH_KEYSTORE_PASSWORD", override)
+    if alias is None:
+        raise ConfigError("auth.keyStore.alias is missing")
+    if password is None:
+        raise ConfigError("auth.keyStore.password is missing; set it or AUTH_KEYSTORE_PASSWORD")
+    store = open_pkcs12(path, password)
+    # Java's aliases ignore case.
+    certificates = {
+        entry.friendly_name.decode(errors="replace").lower(): entry.certificate
+        for entry in (*store.additional_certs, store.cert)
+        if entry and entry.friendly_name
+    }
+    certificate = certificates.get(alias.word().lower())
+    if certificate is None:
+        held = ", ".join(sorted(certificates)) or "none with an alias"
+        raise alias.error(f"names no certificate in the key store, which has: {held}")
+    try:
+        key = certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
+        signing_algorithm(key)
+    except (ValueError, UnsupportedAlgorithm) as error:
+        raise alias.error(f"names a key that cannot be used: {error}") from None
+    return [key]

@@ -1,0 +1,176 @@
+"""The `kafka` section: Java's client properties into librdkafka's.
+
+A 200 means that all in-sync replicas have the records, in order, on the partitions that Java's
+producer would choose, and that no topic was created. A setting that breaks this is refused.
+"""
+
+import re
+from collections.abc import Mapping
+
+from app.config.document import Section
+from app.config.properties import read_properties
+from app.config.security import translate_security
+from app.config.settings import KafkaSettings
+from app.config.values import INT32_MAX, Value
+
+_DEFAULT_TIMEOUT_MS = 6000
+
+#: Property: the values that mean what we need, ours first, and what any other would break.
+_FIXED = {
+    "acks": (("all", "-1"), "a 200 means that all in-sync replicas have the records"),
+    "enable.idempotence": (("true",), "retries would repeat and reorder records"),
+    "partitioner": (("murmur2_random",), "keys must land where Java's producer puts them"),
+    "allow.auto.create.topics": (("false",), "the gateway never creates a topic"),
+}
+#: Likewise, for properties whose default is already right.
+_DEFAULT_ONLY = {
+    "delivery.report.only.error": (("false",), "a 200 waits for every acknowledgement"),
+    "queuing.strategy": (("fifo",), "records keep their order"),
+    "partitioner.ignore.keys": (("false",), "keys must land where Java's producer puts them"),
+}
+_REFUSED = (
+    (r"transactional\.id", "a 200 cannot wait for a transaction"),
+    (r"test\.mock\..*", "a mock cluster keeps nothing"),
+    (r"default\.topic\.config", "set its properties directly"),
+    (r"plugin\.library\.paths|.*_cb|on_delivery|logger", "the gateway runs no plug-in code"),
+    (r".*\.class(es)?|security\.providers|config\.providers.*", "it needs Java"),
+)
+_JAVA_ONLY = re.compile(
+    r"ssl\.protocol|ssl\.enabled\.protocols|metadata\.max\.idle\.ms|.*\.serializer"
+    r"|socket\.connection\.setup\.timeout\.max\.ms|metric\.reporters|metrics\..*"
+    r"|auto\.include\.jmx\.reporter|partitioner\.(adaptive|availability)\..*"
+)
+_NUMERIC = re.compile(r".*\.(ms|bytes|kbytes|size|memory|messages|per\.connection)|retries")
+#: The lowest value that librdkafka takes, which means what Java means by anything lower.
+_FLOORS = {
+    "socket.send.buffer.bytes": 0,
+    "socket.receive.buffer.bytes": 0,
+    "connections.max.idle.ms": 0,
+    "batch.size": 1,
+}
+_CONNECTION = re.compile(
+    r"(bootstrap|security|sasl|ssl|https|enable\.ssl|enable\.sasl|socket|broker|reconnect"
+    r"|connections|client|api\.version)\..*"
+)
+#: An admin client that sets any property of a group inherits none of that group.
+_GROUPS = (
+    re.compile(r"sasl\.(jaas\.config|username|password)"),
+    re.compile(r"ssl\.(truststore|ca)\..*"),
+    re.compile(r"ssl\.(keystore|key|certificate)\..*"),
+)
+
+
+def read_kafka(
+    section: Section, environ: Mapping[str, str], request_timeout_s: float
+) -> KafkaSettings:
+    warnings = section.warnings
+    producer = read_properties(section.section("producer"), environ, "KAFKA_PRODUCER_")
+    admin = read_properties(section.section("admin"), environ, "KAFKA_ADMIN_")
+    producers = section.get("producers", lambda v: v.integer(1, 256), None)
+    section.ignore("poolSize", "kafka.producers sets the number of producer processes")
+    section.close()
+
+    producer, admin = _screened(producer, warnings), _screened(admin, warnings)
+    admin = _inherited(producer, admin) | admin
+    max_block_ms = _take_ms(producer, "max.block.ms", 0)
+    metadata_timeout_ms = _take_ms(admin, "default.api.timeout.ms", 1)
+    for properties, key, reason in (
+        (admin, "retries", "default.api.timeout.ms alone bounds a metadata call"),
+        (admin, "request.timeout.ms", "default.api.timeout.ms alone bounds a metadata call"),
+        (admin, "max.block.ms", "it applies to kafka.producer"),
+        (producer, "default.api.timeout.ms", "it applies to kafka.admin"),
+    ):
+        if value := properties.pop(key, None):
+            warnings.append(value.ignored(reason))
+    _check_retries(producer)
+    delivery_ms = _delivery_timeout_ms(producer, request_timeout_s)
+
+    # `retries` keeps librdkafka's default, no limit. RADAR-Gateway's 5 would be spent in
+    # about 2.5 s of backoff, sooner than a cluster replaces a lost leader.
+    defaults = {"request.timeout.ms": "3000", "delivery.timeout.ms": str(delivery_ms)}
+    fixed = {key: allowed[0] for key, (allowed, _) in _FIXED.items()}
+    return KafkaSettings(
+        producer=defaults | _texts("kafka.producer", producer, warnings) | fixed,
+        admin=_texts("kafka.admin", admin, warnings) | {"allow.auto.create.topics": "false"},
+        producers=producers,
+        max_block_s=max_block_ms / 1000,
+        delivery_timeout_s=delivery_ms / 1000,
+        metadata_timeout_s=metadata_timeout_ms / 1000,
+    )
+
+
+def _texts(section: str, properties: dict[str, Value], warnings: list[str]) -> dict[str, str]:
+    translated = translate_security(section, properties, warnings)
+    return {key: value.text for key, value in translated.items()}
+
+
+def _screened(properties: dict[str, Value], warnings: list[str]) -> dict[str, Value]:
+    result = {}
+    for key, value in properties.items():
+        for pattern, reason in _REFUSED:
+            if re.fullmatch(pattern, key):
+                raise value.error(f"cannot be used: {reason}")
+        if rule := _FIXED.get(key) or _DEFAULT_ONLY.get(key):
+            allowed, reason = rule
+            if value.text.lower() not in allowed:
+                raise value.error(f"must be {allowed[0]}: {reason}")
+        elif _JAVA_ONLY.fullmatch(key):
+            warnings.append(value.ignored("librdkafka has no such setting"))
+        elif _NUMERIC.fullmatch(key):
+            result[key] = _plain_number(key, value)
+        else:
+            result[key] = value
+    if memory := result.pop("buffer.memory", None):
+        if other := result.get("queue.buffering.max.kbytes"):
+            raise memory.error(f"and {other.name} are two ways to set one thing; keep one")
+        kbytes = memory.integer(1024, INT32_MAX * 1024) // 1024
+        result["queue.buffering.max.kbytes"] = Value(memory.name, str(kbytes))
+    return result
+
+
+def _plain_number(key: str, value: Value) -> Value:
+    """librdkafka stops at the first character that is no digit, and would read `1e+06` as 1."""
+    if key == "linger.ms":
+        return Value(value.name, f"{value.decimal().normalize():f}")
+    number = value.integer(-1, INT32_MAX * 1024 if key == "buffer.memory" else INT32_MAX)
+    return Value(value.name, str(max(number, _FLOORS.get(key, number))))
+
+
+def _inherited(producer: dict[str, Value], admin: dict[str, Value]) -> dict[str, Value]:
+    own = [group for group in _GROUPS if any(map(group.fullmatch, admin))]
+    # An admin client on another kind of listener has no use for the layers that it lacks.
+    protocol = admin.get("security.protocol")
+    unused = [layer for layer in ("ssl", "sasl") if protocol and layer not in protocol.text.lower()]
+    return {
+        key: value
+        for key, value in producer.items()
+        if _CONNECTION.fullmatch(key)
+        and key.partition(".")[0] not in unused
+        and not any(group.fullmatch(key) for group in own)
+    }
+
+
+def _take_ms(properties: dict[str, Value], key: str, low: int) -> int:
+    value = properties.pop(key, None)
+    return value.integer(low) if value else _DEFAULT_TIMEOUT_MS
+
+
+def _check_retries(producer: dict[str, Value]) -> None:
+    if (retries := producer.get("retries")) and retries.decimal() < 1:
+        raise retries.error("must be at least 1: an idempotent producer needs retries")
+    in_flight = producer.get("max.in.flight.requests.per.connection")
+    if in_flight and not 1 <= in_flight.decimal() <= 5:
+        raise in_flight.error("must be from 1 to 5: Kafka keeps the order of no more requests")
+
+
+def _delivery_timeout_ms(producer: dict[str, Value], request_timeout_s: float) -> int:
+    """Kafka's verdict has to come before the request's own deadline."""
+    request_ms = round(request_timeout_s * 1000)
+    delivery_ms = min(_DEFAULT_TIMEOUT_MS, request_ms * 4 // 5)
+    if stated := producer.get("delivery.timeout.ms"):
+        delivery_ms = int(stated.decimal())
+        if not 0 < delivery_ms < request_ms:
+            raise stated.error(f"must be above 0 and below server.requestTimeout ({request_ms} ms)")
+    if (linger := producer.get("linger.ms")) and not 0 <= linger.decimal() < delivery_ms:
+        raise linger.error(f"must be 0 or more, and below delivery.timeout.ms ({delivery_ms})")
+    return delivery_ms

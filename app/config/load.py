@@ -1,0 +1,79 @@
+"""Find the gateway's file and read each of its sections."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from app.config.auth import read_auth
+from app.config.document import Section, read_document
+from app.config.errors import ConfigError
+from app.config.kafka import read_kafka
+from app.config.registry import read_registry
+from app.config.server import read_server
+from app.config.settings import RetrySettings, Settings
+from app.config.values import Value
+
+DEFAULT_PATHS = (Path("gateway.yml"), Path("/etc/radar-gateway/gateway.yml"))
+
+
+def load_settings(
+    path: str | Path | None = None, environ: Mapping[str, str] = os.environ
+) -> Settings:
+    """Read `path`, else GATEWAY_CONFIG, else the first default file. Raises `ConfigError`."""
+    warnings: list[str] = []
+    root = read_document(_locate(path, environ), warnings)
+    resource_config = root.value("resourceConfig")
+    server, auth, kafka = root.section("server"), root.section("auth"), root.section("kafka")
+    retries, quarantine = root.section("retries"), root.section("quarantine")
+    # A misspelt section is reported as such, before the settings that then seem to be missing.
+    root.close()
+    serialization = kafka.section("serialization")
+    schema_refresh = kafka.value("schemaRefresh")
+    server_settings = read_server(server)
+    return Settings(
+        server=server_settings,
+        kafka=read_kafka(kafka, environ, server_settings.request_timeout_s),
+        registry=read_registry(serialization, schema_refresh, environ),
+        auth=read_auth(auth, resource_config, environ),
+        retries=_read_retries(retries, environ),
+        quarantine_topic=_read_quarantine(quarantine, environ),
+        warnings=tuple(dict.fromkeys(warnings)),
+    )
+
+
+def _locate(path: str | Path | None, environ: Mapping[str, str]) -> Path:
+    if named := path or environ.get("GATEWAY_CONFIG"):
+        return Path(named)
+    for candidate in DEFAULT_PATHS:
+        if os.path.lexists(candidate):
+            return candidate
+    places = " or ".join(map(str, DEFAULT_PATHS))
+    raise ConfigError(f"GATEWAY_CONFIG is not set, and there is no {places}")
+
+
+def _overridden(value: Value | None, variable: str, environ: Mapping[str, str]) -> Value | None:
+    """For the sections that the templates of RADAR's Helm chart cannot write."""
+    return Value(variable, environ[variable]) if environ.get(variable) else value
+
+
+def _read_retries(section: Section, environ: Mapping[str, str]) -> RetrySettings:
+    default = RetrySettings()
+    window = _overridden(section.value("window"), "RETRIES_WINDOW", environ)
+    from_body = _overridden(section.value("keyFromBody"), "RETRIES_KEY_FROM_BODY", environ)
+    settings = RetrySettings(
+        window_s=window.number(1, 7 * 86400) if window else default.window_s,
+        key_from_body=from_body.boolean() if from_body else default.key_from_body,
+    )
+    section.close()
+    return settings
+
+
+def _read_quarantine(section: Section, environ: Mapping[str, str]) -> str | None:
+    topic = _overridden(section.value("topic"), "QUARANTINE_TOPIC", environ)
+    section.close()
+    if topic is None:
+        return None
+    if not re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", topic.word()):
+        raise topic.error("must be a Kafka topic name: up to 249 letters, digits, ., _ or -")
+    return topic.word()
