@@ -1,0 +1,1 @@
+"""Avro schemas into encoders and checkers. No Flask, no I/O."""

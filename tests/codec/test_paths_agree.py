@@ -1,0 +1,101 @@
+"""The compiled paths against the general ones, over generated schemas and data."""
+
+import json
+import random
+from collections import Counter
+
+from msgspec import Raw
+
+import schemas
+from app.codec.checker import Checker
+from app.codec.errors import InvalidRecord, MalformedRecordSet, TooLarge
+from app.codec.notes import Notes
+from app.codec.recordset import read_record_set
+from tests.codec.generated import damaged, evolved, random_schema
+from tests.codec.support import encoder, parsed
+from tests.support.samples import Sampler, avro_datum, framed, record_set
+
+SCHEMAS = 400
+
+
+def outcome(chosen, text):
+    notes = Notes()
+    try:
+        return chosen.encode(Raw(text), "value", notes), notes.ignored, notes.defaulted
+    except InvalidRecord as refusal:
+        return str(refusal)
+
+
+def test_the_standard_form_stays_on_the_compiled_path_and_gives_avros_bytes():
+    for seed in range(SCHEMAS):
+        schema = random_schema(random.Random(seed))
+        compiled, sampler, notes = encoder(schema), Sampler(schema, seed), Notes()
+        for value, expected in (sampler.sample() for _ in range(8)):
+            data = compiled.encode(Raw(json.dumps(value).encode()), "value", notes)
+            assert data == framed(7, expected), seed
+        assert notes.general == 0, seed
+
+
+def test_both_json_paths_give_the_same_bytes_or_the_same_refusal():
+    seen = Counter()
+    for seed in range(SCHEMAS):
+        pick = random.Random(seed)
+        schema = random_schema(pick)
+        target = evolved(schema, pick) if seed % 2 else schema
+        compiled, general = encoder(schema, target), encoder(schema, target, compiled=False)
+        sampler = Sampler(schema, seed)
+        for turn in range(30):
+            value, _ = sampler.sample()
+            text = json.dumps(damaged(value, pick) if turn > 3 else value).encode()
+            expected = outcome(general, text)
+            assert outcome(compiled, text) == expected, (seed, text)
+            if whole := compiled.encode_slice(b'[{"key":0,"value":%b}]' % text):
+                assert (whole[1][0], 0, 0) == expected, (seed, text)
+            if not isinstance(expected, str):
+                avro_datum(target, expected[0])
+            seen["refused" if isinstance(expected, str) else "batch" if whole else "single"] += 1
+    assert min(seen[kind] for kind in ("refused", "batch", "single")) > 1000
+
+
+def mutated(data, pick):
+    at = pick.randrange(len(data) + 1)
+    piece = pick.choice(
+        (b"", b"\0", b"\1", b"\2", b"\x80", b"\xff", b"\xfe" * 9, pick.randbytes(2))
+    )
+    return data[:at] + piece + (data[at + pick.randrange(2) :] if pick.random() < 0.9 else b"")
+
+
+def test_the_compiled_checker_vouches_only_for_what_the_general_one_and_avro_accept():
+    seen = Counter()
+    for seed in range(SCHEMAS):
+        pick = random.Random(seed)
+        schema = random_schema(pick)
+        checker, sampler = Checker(parsed(schema)), Sampler(schema, seed)
+        for _ in range(20):
+            _, valid = sampler.sample()
+            assert checker.decoded_part(valid, "value", Notes()) == valid, seed
+            data = mutated(valid, pick)
+            try:
+                kept = checker.decoded_part(data, "value", Notes())
+                avro_datum(schema, framed(1, kept))
+            except InvalidRecord:
+                kept = None
+            vouched = not checker.doubtful([data])
+            assert kept == data or not vouched, (seed, data)
+            seen["vouched" if vouched else "refused" if kept is None else "cut"] += 1
+    assert min(seen[kind] for kind in ("vouched", "refused", "cut")) > 500
+
+
+def test_a_damaged_record_set_is_refused_or_read_as_avro_reads_it():
+    schema, pick, read = json.loads(schemas.read("record_set")), random.Random(0), 0
+    for _ in range(5000):
+        sizes = [pick.choice((0, 3, 63, 64, 9000)) for _ in range(2)]
+        values = [pick.randbytes(pick.choice(sizes)) for _ in range(pick.randrange(4))]
+        body = mutated(record_set(values, user=pick.choice((None, "ü"))), pick)
+        try:
+            ours = read_record_set(body, 1000)
+        except (MalformedRecordSet, TooLarge):
+            continue
+        read += 1
+        assert list(ours) == list(avro_datum(schema, framed(1, body)).values())
+    assert read > 500
