@@ -1,0 +1,1 @@
+"""Publishing a batch: schemas, conversion, authorization and delivery. No Flask."""

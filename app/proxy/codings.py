@@ -1,0 +1,98 @@
+"""Decompression that is bounded while it works, and that insists on a complete stream."""
+
+import ctypes
+import zlib
+from collections.abc import Callable, Iterator
+from itertools import chain
+
+import lzfse
+
+from app.codec.errors import TooLarge
+from app.proxy.errors import BrokenBody
+
+_STEP_BYTES = 1024 * 1024
+_GZIP, _ZLIB, _RAW_DEFLATE = 31, 15, -15
+#: Starting a member takes longer than decoding it, and real clients send one.
+_MOST_GZIP_MEMBERS = 10_000
+
+# `lzfse.decompress` has no limit on its output, but the library behind it decodes into a buffer.
+_lzfse_decode = ctypes.CDLL(lzfse.__file__).lzfse_decode_buffer
+_BUFFER = ctypes.c_char_p, ctypes.c_size_t
+_lzfse_decode.argtypes = (*_BUFFER, *_BUFFER, ctypes.c_void_p)
+_lzfse_decode.restype = ctypes.c_size_t
+_LZFSE_END = b"bvx$"
+
+
+def too_large(most_bytes: float) -> TooLarge:
+    return TooLarge(f"The body is over {most_bytes:.0f} bytes (server.maxRequestSize)")
+
+
+def decoded(
+    pieces: Iterator[bytes], coding: str | None, most_bytes: int, charge: Callable[[int], None]
+) -> Iterator[bytes]:
+    """Pieces of at most 1 MiB. Only LZFSE, which cannot be streamed, is held to `most_bytes`."""
+    if coding is None or not (first := next(pieces, b"")):
+        return pieces
+    pieces = chain([first], pieces)
+    if coding == "lzfse":
+        return _unlzfse(pieces, most_bytes, charge)
+    if coding == "gzip":
+        return _inflate(pieces, coding, _GZIP)
+    return _inflate(pieces, coding, _ZLIB if first[0] & 0x0F == 8 else _RAW_DEFLATE)
+
+
+def _inflate(pieces: Iterator[bytes], coding: str, window: int) -> Iterator[bytes]:
+    inflater, members = zlib.decompressobj(window), 1
+    for piece in pieces:
+        more = True
+        while more:
+            if inflater.eof:
+                members += 1
+                if window != _GZIP or members > _MOST_GZIP_MEMBERS:
+                    raise BrokenBody(f"More bytes follow the end of the {coding} stream")
+                inflater = zlib.decompressobj(window)
+            try:
+                out = inflater.decompress(piece, _STEP_BYTES)
+            except zlib.error:
+                raise BrokenBody(f"The body is not valid {coding}") from None
+            piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
+            more = bool(piece) or (len(out) == _STEP_BYTES and not inflater.eof)
+            yield out
+    if not inflater.eof:
+        raise BrokenBody(f"The {coding} stream is cut short")
+
+
+def _unlzfse(
+    pieces: Iterator[bytes], most_bytes: int, charge: Callable[[int], None]
+) -> Iterator[bytes]:
+    packed = bytearray()
+    for piece in pieces:
+        charge(2 * len(piece))
+        packed += piece
+        if len(packed) > most_bytes:
+            raise too_large(most_bytes)
+    source = bytes(packed)
+    # Block headers can lie about sizes, so the buffer grows until the output leaves room in it.
+    room = min(16 * len(source) + 4096, most_bytes + 1)
+    while True:
+        charge(room)
+        buffer = ctypes.create_string_buffer(room)
+        size = _lzfse_decode(buffer, room, source, len(source), None)
+        if size < room:
+            break
+        if room > most_bytes:
+            raise too_large(most_bytes)
+        del buffer
+        charge(-room)
+        room = min(4 * room, most_bytes + 1)
+    if not size or not source.endswith(_LZFSE_END):
+        raise BrokenBody("The body is not valid lzfse")
+    # The decoder stops at the first end mark. If it can do without the last byte, that mark was
+    # not the body's last, and whatever follows it would be lost.
+    has_inner_mark = source.find(_LZFSE_END) < len(source) - len(_LZFSE_END)
+    if has_inner_mark and _lzfse_decode(buffer, room, source, len(source) - 1, None):
+        raise BrokenBody("More bytes follow the end of the lzfse stream")
+    view = memoryview(buffer)
+    for at in range(0, size, _STEP_BYTES):
+        yield bytes(view[at : min(size, at + _STEP_BYTES)])
+    charge(-room - 2 * len(source))

@@ -1,0 +1,19 @@
+"""`python -m app.server` is `gunicorn -c gunicorn.conf.py wsgi:app` without the checkout."""
+
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+
+from app import create_app
+from app.server.master import gunicorn_settings
+
+
+class Server(BaseApplication):  # type: ignore[misc]
+    def load_config(self) -> None:
+        for name, value in gunicorn_settings().items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Flask:
+        return create_app()
+
+
+Server().run()

@@ -1,0 +1,106 @@
+"""Registries that are protected, replicated, misaddressed, or hold references."""
+
+import base64
+import json
+
+import pytest
+
+from app.demo.registry import Registry
+from tests.proxy.caller import entries, record_schema, refusal, v3_record
+from tests.support.site import Site, pulse
+
+OUTAGE = (502, "bad_gateway", 50002)
+LOGIN = "gate:p@ss:wörd"
+
+
+class Protected(Registry):
+    def answer(self, request):
+        if request.headers["Authorization"] != f"Basic {base64.b64encode(LOGIN.encode()).decode()}":
+            return 401, {"error_code": 401, "message": "Unauthorized"}
+        return super().answer(request)
+
+
+class Referring(Registry):
+    """Every schema that names `test.Unit` gets it from the subject `unit`."""
+
+    def answer(self, request):
+        status, body = super().answer(request)
+        if isinstance(body, dict) and '"test.Unit"' in body.get("schema", ""):
+            body["references"] = [{"name": "test.Unit", "subject": "unit", "version": 1}]
+        return status, body
+
+
+class Fixed(Registry):
+    def __init__(self, reply):
+        super().__init__()
+        self._reply = reply
+
+    def answer(self, request):
+        return self._reply
+
+
+def topic_in(site, registry, *schemas):
+    return Site(site.broker, registry, site.issuer).topic(*schemas)
+
+
+def using(url, properties=None):
+    return {"serialization": {"schema.registry.url": url} | (properties or {})}
+
+
+@pytest.mark.parametrize("name", ["schema.registry.basic.auth.user.info", "basic.auth.user.info"])
+def test_credentials_are_sent(site, make_caller, name):
+    with Protected() as registry:
+        topic = topic_in(site, registry)
+        make_caller(kafka=using(registry.url, {name: LOGIN})).post(topic, topic.batch(pulse()))
+
+    assert topic.values() == [pulse()]
+
+
+def test_refused_credentials_are_our_fault_and_stay_secret(site, make_caller):
+    with Protected() as registry:
+        topic = topic_in(site, registry)
+        caller = make_caller(kafka=using(registry.url.replace("//", "//gate:private@")))
+        reply = caller.post(topic, topic.batch(pulse()))
+
+    assert refusal(reply) == OUTAGE
+    assert "private" not in reply.text
+
+
+@pytest.mark.parametrize("joined", [list, ",".join])
+def test_the_next_url_is_tried_when_one_fails(site, make_caller, topic, joined):
+    with Registry() as gone:
+        pass
+    with Fixed((500, {})) as failing:
+        caller = make_caller(kafka=using(joined([gone.url, failing.url, site.registry.url])))
+        caller.post(topic, topic.batch(pulse()))
+
+    assert topic.values() == [pulse()]
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        (404, {"error_code": 404, "message": "HTTP 404 Not Found"}),
+        (404, "a proxy's page"),
+        (403, {"error_code": 40301}),
+        (200, {"welcome": True}),
+    ],
+)
+def test_an_answer_that_says_nothing_of_the_schema_is_our_fault(make_caller, topic, reply):
+    with Fixed(reply) as registry:
+        caller = make_caller(kafka=using(registry.url))
+
+        assert refusal(caller.post(topic, topic.batch(pulse()))) == OUTAGE
+        assert [e["error_code"] for e in entries(caller.stream(topic, v3_record()))] == [50002]
+    assert topic.messages() == []
+
+
+def test_references_are_followed(site, make_caller):
+    unit = {"type": "enum", "name": "Unit", "namespace": "test", "symbols": ["G", "KG"]}
+    with Referring() as registry:
+        registry.register("unit", json.dumps(unit))
+        topic = topic_in(site, registry, record_schema(unit="test.Unit", count="int"))
+        caller = make_caller(kafka=using(registry.url))
+        caller.post(topic, topic.batch({"unit": "KG", "count": 3}))
+
+    assert [message.value()[5:] for message in topic.messages()] == [b"\x02\x06"]
