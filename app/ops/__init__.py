@@ -1,0 +1,1 @@
+"""What operators see: health, the request log, metrics and their commands."""

@@ -1,0 +1,51 @@
+"""A gateway with a quarantine topic of its own, and the commands of its operator."""
+
+import copy
+import json
+import subprocess
+import sys
+import uuid
+from pathlib import Path
+
+import yaml
+from click.testing import CliRunner
+
+from app.cli import main
+from tests.support.site import HEART_RATE
+
+SLUICEGATE = str(Path(sys.executable).with_name("sluicegate"))
+
+
+def heart_rate(**types):
+    """The HeartRate schema with these fields given another type, or added."""
+    schema = copy.deepcopy(HEART_RATE)
+    for field in schema["fields"]:
+        field["type"] = types.pop(field["name"], field["type"])
+    schema["fields"] += [{"name": name, "type": type_} for name, type_ in types.items()]
+    return schema
+
+
+def new_quarantine(broker, **options):
+    name = f"held_{uuid.uuid4().hex[:8]}"
+    broker.create_topic(name, **options)
+    return name
+
+
+class Operator:
+    def __init__(self, directory, content):
+        self.config = directory / f"{uuid.uuid4().hex[:8]}.yml"
+        self.config.write_text(yaml.safe_dump(content))
+
+    def quarantine(self, *words):
+        arguments = ["quarantine", *words, str(self.config)]
+        return CliRunner().invoke(main, arguments, catch_exceptions=False, color=True)
+
+    def rows(self, *words):
+        return [json.loads(line) for line in self.quarantine(*words, "--json").stdout.splitlines()]
+
+    def check(self, **options):
+        options = options or {"stdin": subprocess.DEVNULL}
+        command = [SLUICEGATE, "check", str(self.config)]
+        result = subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
+        assert result.stderr == ""
+        return result
