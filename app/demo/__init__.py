@@ -1,0 +1,1 @@
+"""Embedded services for the demo and for tests. They bind to loopback and keep nothing."""

@@ -1,0 +1,111 @@
+"""The embedded services, with the real gateway running over them."""
+
+import errno
+import secrets
+import socket
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+
+import click
+import requests
+import yaml
+
+import schemas
+from app.demo.broker import Broker
+from app.demo.issuer import Issuer
+from app.demo.registry import Registry
+from workers.pool import module_command
+
+TOPIC = "heart_rate"
+_START_TIMEOUT_S = 60
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    url: str
+    broker: Broker
+    gateway: subprocess.Popen[bytes]
+    job_file: Path
+    log_file: Path
+    key_schema_id: int
+    value_schema_id: int
+
+
+@contextmanager
+def stage(port: int) -> Iterator[Stage]:
+    try:
+        socket.create_server(("127.0.0.1", port)).close()
+    except OSError as error:
+        state = "is in use" if error.errno == errno.EADDRINUSE else "is not open to this user"
+        raise click.ClickException(f"Port {port} {state}. Choose another with --port.") from None
+    with (
+        tempfile.TemporaryDirectory(prefix="sluicegate-demo-") as scratch,
+        Broker() as broker,
+        Registry() as registry,
+        Issuer() as issuer,
+    ):
+        home, url = Path(scratch), f"http://127.0.0.1:{port}/kafka"
+        broker.create_topic(TOPIC)
+        key_id = registry.register(f"{TOPIC}-key", schemas.read("observation_key"))
+        value_id = registry.register(f"{TOPIC}-value", schemas.read("heart_rate"))
+        settings = {
+            "server": {"baseUri": f"{url}/"},
+            "kafka": {
+                "producer": {"bootstrap.servers": broker.bootstrap},
+                "serialization": {"schema.registry.url": registry.url},
+            },
+            "auth": {"managementPortalUrl": issuer.url},
+        }
+        (home / "gateway.yml").write_text(yaml.safe_dump(settings))
+        job_file, log_file = write_job(home, issuer), home / "gateway.log"
+        with _gateway(home / "gateway.yml", log_file, url) as gateway:
+            yield Stage(url, broker, gateway, job_file, log_file, key_id, value_id)
+
+
+def write_job(home: Path, issuer: Issuer) -> Path:
+    key_file = home / "master.key"
+    key_file.touch(0o600)
+    key_file.write_text(secrets.token_hex(16))
+    facts = {
+        "home": home,
+        "issuer": issuer.url,
+        "client.id": issuer.client_id,
+        "client.secret": issuer.client_secret,
+        "refresh.token": issuer.refresh_token,
+    }
+    job = files(__package__).joinpath("token.pull").read_text(encoding="utf-8")
+    path = home / "token.pull"
+    path.write_text(job + "".join(f"demo.{k}={v}\n" for k, v in facts.items()), encoding="utf-8")
+    return path
+
+
+@contextmanager
+def _gateway(config: Path, log_file: Path, url: str) -> Iterator[subprocess.Popen[bytes]]:
+    command, inherited = module_command("app.server")
+    # These would point the demo at a real cluster.
+    environ = {k: v for k, v in inherited.items() if not k.startswith("KAFKA_")}
+    environ |= {"GATEWAY_CONFIG": str(config), "WEB_CONCURRENCY": "2"}
+    with log_file.open("wb") as log:
+        gateway = subprocess.Popen(command, env=environ, stdout=log, stderr=log)
+    try:
+        deadline = time.monotonic() + _START_TIMEOUT_S
+        while not _is_ready(url):
+            if gateway.poll() is not None or time.monotonic() > deadline:
+                raise click.ClickException(f"The gateway did not start:\n{log_file.read_text()}")
+            time.sleep(0.1)
+        yield gateway
+    finally:
+        gateway.terminate()
+        gateway.wait()
+
+
+def _is_ready(url: str) -> bool:
+    with suppress(requests.RequestException):
+        return requests.get(f"{url}/health/ready", timeout=5).ok
+    return False

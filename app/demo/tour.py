@@ -1,0 +1,103 @@
+"""The demo: fetch a token, post a batch, read it back, and see a foreign record refused."""
+
+import io
+import json
+import os
+import shlex
+import signal
+import time
+from contextlib import suppress
+from typing import Any
+
+import avro.io
+import avro.schema
+import click
+import requests
+from confluent_kafka import KafkaException
+
+import schemas
+from app.codec.wire import FRAME_BYTES
+from app.demo.stage import TOPIC, Stage, stage
+from app.tokens import TokenAuth, TokenError
+
+_CONTENT_TYPE = "application/vnd.kafka.avro.v2+json"
+_PULSES = (61.0, 64.5, 72.0)
+
+
+def run_demo(port: int, *, once: bool) -> None:
+    # Everything here is on loopback, which a proxy could not reach.
+    os.environ["no_proxy"] = "127.0.0.1"
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    click.echo("Starting the gateway over an embedded broker, schema registry and token issuer.")
+    click.echo("They listen on loopback only and keep nothing.")
+    with stage(port) as scene:
+        try:
+            authorization = _round_trip(scene)
+        except (TokenError, requests.RequestException, KafkaException) as error:
+            raise click.ClickException(f"The round trip failed: {error}") from None
+        if once:
+            click.echo("\nThe round trip worked. Run without --once to post records yourself.")
+            return
+        words = ["curl", f"{scene.url}/topics/{TOPIC}", "-H", f"Content-Type: {_CONTENT_TYPE}"]
+        body = json.dumps(_batch(scene, "u-1", _PULSES[:1]), separators=(",", ":"))
+        words += ["-H", f"Authorization: {authorization}", "-d", body, "--noproxy", "127.0.0.1"]
+        with suppress(KeyboardInterrupt):
+            click.echo(f"\nPost a record yourself:\n\n{shlex.join(words)}\n")
+            click.echo(f"Serving on {scene.url}/ until Ctrl-C. Its log is {scene.log_file}")
+            scene.gateway.wait()
+            raise click.ClickException("The gateway has stopped.")
+
+
+def _round_trip(scene: Stage) -> str:
+    """Returns the Authorization header that was used."""
+    auth = TokenAuth(scene.job_file)
+
+    def post(batch: dict[str, Any], expected_status: int) -> requests.Response:
+        url, headers = f"{scene.url}/topics/{TOPIC}", {"Content-Type": _CONTENT_TYPE}
+        reply = requests.post(url, json.dumps(batch), headers=headers, auth=auth, timeout=30)
+        click.echo(f"   {reply.status_code} {reply.text}")
+        if reply.status_code != expected_status:
+            raise click.ClickException(f"Expected status {expected_status}.")
+        return reply
+
+    click.echo(f"\n1. The token job {scene.job_file.name} fetches a token for the participant u-1.")
+    prepared = auth(requests.Request("POST", scene.url).prepare())
+    for path in scene.job_file.parent.rglob("*.avro"):
+        mode = path.stat().st_mode & 0o777
+        click.echo(f"   Stored encrypted, mode {mode:o}: {path.relative_to(scene.job_file.parent)}")
+
+    click.echo(f"\n2. u-1 posts {len(_PULSES)} heart rates with it.")
+    post(_batch(scene, "u-1", _PULSES), 200)
+
+    click.echo("\n3. Kafka has them, as Avro.")
+    values = []
+    for message in scene.broker.read(TOPIC):
+        values.append(_decode("heart_rate", message.value()))
+        click.echo(f"   {_decode('observation_key', message.key())} {values[-1]}")
+    if [value["beatsPerMinute"] for value in values] != list(_PULSES):
+        raise click.ClickException("Kafka does not hold what was posted.")
+
+    click.echo("\n4. u-1 posts a record that belongs to u-2.")
+    post(_batch(scene, "u-2", _PULSES[:1]), 403)
+    if len(scene.broker.read(TOPIC)) != len(_PULSES):
+        raise click.ClickException("The refused record was stored.")
+    return str(prepared.headers["Authorization"])
+
+
+def _batch(scene: Stage, user: str, pulses: tuple[float, ...]) -> dict[str, Any]:
+    key = {"projectId": {"string": "radar"}, "userId": user, "sourceId": "s-1"}
+    now = int(time.time())
+    return {
+        "key_schema_id": scene.key_schema_id,
+        "value_schema_id": scene.value_schema_id,
+        "records": [
+            {"key": key, "value": {"time": now + at, "beatsPerMinute": pulse, "confidence": None}}
+            for at, pulse in enumerate(pulses)
+        ],
+    }
+
+
+def _decode(schema_name: str, framed: bytes | None) -> Any:
+    reader = avro.io.DatumReader(avro.schema.parse(schemas.read(schema_name)))
+    return reader.read(avro.io.BinaryDecoder(io.BytesIO((framed or b"")[FRAME_BYTES:])))
