@@ -1,0 +1,116 @@
+import os
+import random
+import signal
+
+import pytest
+import requests
+
+from tests.faults import faults
+from tests.faults.audit import audit
+from tests.faults.rig import CLIENT_TIMEOUT_S
+from tests.faults.soak import soak
+from tests.faults.traffic import Traffic
+from tests.support.gateway import Gateway, wait_for
+from tests.support.site import pulse
+
+
+def under_load(rig, fault):
+    """The statuses that good batches got. Every promise must hold, and service must return."""
+    with Traffic(rig.site, rig.url, seed=1) as traffic:
+        fault(rig, random.Random(1))
+        rig.await_service()
+        traffic.await_progress()
+    assert not audit(traffic.attempts, rig.kafka.scan(traffic.topic.name)).violations
+    return {attempt.status for attempt in traffic.attempts if not attempt.spoiled}
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        faults.kill_web_worker,
+        faults.kill_producer,
+        faults.fatal_producer_error,
+        faults.kill_leader,
+        faults.kill_master,
+        faults.kill_supervisor,
+    ],
+)
+def test_a_killed_or_broken_process_loses_nothing_and_service_returns(rig, fault):
+    assert under_load(rig, fault) <= {200, 502, 503, 504}
+
+
+@pytest.mark.parametrize("fault", [faults.reload_gateway, faults.terminate_gateway])
+def test_a_reload_or_a_shutdown_fails_no_request(rig, fault):
+    assert under_load(rig, fault) == {200}
+
+
+def test_a_registry_and_key_server_outage_blames_no_client(rig):
+    """A worker that has had no post yet has nothing cached, and gives 502 or 503."""
+    assert under_load(rig, faults.stop_registry_and_keys) <= {200, 502, 503}
+
+
+def test_a_stalled_kafka_gives_503_or_504(rig):
+    assert 504 in (statuses := under_load(rig, faults.stall_kafka))
+    assert statuses <= {200, 503, 504}
+    timeouts = [line for line in rig.bystander.request_lines() if line["status"] == 504]
+    assert timeouts
+    assert all("outcome is unknown" in line["message"] for line in timeouts)
+
+
+def test_a_kafka_that_is_down_or_absent_at_start_gives_503_or_504(rig, tmp_path):
+    late = Gateway(tmp_path, rig.site.gateway_file(), ready_path="/health/live")
+
+    def statuses(gateway):
+        get = {
+            p: requests.get(gateway.url + p, timeout=4) for p in ("/health/live", "/health/ready")
+        }
+        post = requests.post(
+            f"{gateway.url}/topics/{rig.probe.name}",
+            json=rig.probe.batch(pulse()),
+            headers=rig.site.headers(),
+            timeout=CLIENT_TIMEOUT_S,
+        )
+        return *(reply.status_code for reply in get.values()), post.status_code
+
+    def outage(rig, pick):
+        for broker in range(3):
+            rig.kafka.kill(broker)
+        try:
+            late.start()
+            assert statuses(late) == (200, 503, 503)
+            health = requests.get(f"{late.url}/health", timeout=4)
+            assert health.text == '{"status":"DOWN","kafka":{"status":"DOWN"}}'
+            assert health.status_code == 200
+            assert statuses(rig.bystander) in ((200, 503, 503), (200, 503, 504))
+        finally:
+            for broker in range(3):
+                rig.kafka.start(broker)
+            rig.kafka.wait_ready()
+
+    try:
+        assert under_load(rig, outage) <= {200, 503, 504}
+        wait_for(lambda: statuses(late) == (200, 200, 200), "the late gateway to serve")
+    finally:
+        late.stop()
+
+
+def test_a_short_seeded_soak_keeps_every_promise(rig):
+    result = soak(rig, seed=2, seconds=20)
+    assert not result.audit.violations
+    assert len(result.steps) > 1
+    assert result.audit.records[200] and result.audit.records[403] and result.audit.records[422]
+
+
+def test_the_harness_catches_a_gateway_that_answers_before_the_acknowledgement(rig, tmp_path):
+    with (
+        Gateway(tmp_path, rig.site.gateway_file(), app="tests.faults.eager:app") as eager,
+        Traffic(rig.site, eager.url, seed=1) as traffic,
+    ):
+        processes = eager.processes()
+        for pid in processes["producer"]:
+            os.kill(pid, signal.SIGSTOP)
+        traffic.await_progress()
+        for pid in processes["web"] + processes["producer"]:
+            os.kill(pid, signal.SIGKILL)
+        traffic.await_progress()
+    assert audit(traffic.attempts, rig.kafka.scan(traffic.topic.name)).violations["lost"] > 0

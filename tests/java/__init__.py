@@ -1,0 +1,1 @@
+"""Small Java programs, each with the Python function that runs it."""

@@ -1,0 +1,1 @@
+"""The gateway under gunicorn, with Apache Kafka, Apicurio Registry and Java clients."""
