@@ -1,0 +1,105 @@
+import json
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import requests
+import yaml
+
+from app.config import ConfigError, ServerSettings, load_settings
+from app.demo.registry import Registry
+from tests.deploy.commands import run
+from tests.support.gateway import ROOT, Gateway
+from tests.support.nginx import SHIPPED_CONFIGURATION, Nginx
+from tests.support.site import HEART_RATE, OBSERVATION_KEY, pulse
+from tests.support.tools import require
+
+DOCKER = ROOT / "docker"
+
+
+@pytest.fixture(scope="module")
+def services():
+    command = [require("docker-compose"), "--file", DOCKER / "compose.yml", "config"]
+    return yaml.safe_load(run(*command))["services"]
+
+
+@pytest.fixture
+def settings(tmp_path):
+    """The shipped gateway.yml, once its user has named a source of keys."""
+    content = yaml.safe_load((DOCKER / "gateway.yml").read_text())
+    content["auth"]["managementPortalUrl"] = "http://127.0.0.1:1/managementportal"
+    (tmp_path / "gateway.yml").write_text(yaml.safe_dump(content))
+    return load_settings(tmp_path / "gateway.yml", environ={})
+
+
+def test_every_file_that_compose_names_exists(services):
+    mounts = [v for service in services.values() for v in service.get("volumes", ())]
+    files = [Path(mount["source"]) for mount in mounts if mount["type"] == "bind"]
+    build = services["gateway"]["build"]
+
+    assert len(files) == 3 and all(path.is_file() for path in files)
+    assert Path(build["context"], build["dockerfile"]) == DOCKER / "Dockerfile"
+
+
+def test_only_nginx_is_published_and_only_on_loopback(services):
+    ports = [(n, port["host_ip"]) for n, s in services.items() for port in s.get("ports", ())]
+
+    assert ports == [("nginx", "127.0.0.1")]
+
+
+def test_the_gateway_trusts_nobody_until_its_user_says_whom():
+    with pytest.raises(ConfigError, match="auth"):
+        load_settings(DOCKER / "gateway.yml", environ={})
+
+
+def test_the_files_agree_on_names_and_ports(services, settings):
+    nginx, server = SHIPPED_CONFIGURATION.read_text(), settings.server
+    registry_port = services["schema-registry"]["environment"]["SCHEMA_REGISTRY_LISTENERS"][-4:]
+    advertised = services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+
+    upstreams = re.findall(r"server ([\w-]+):(\d+)", nginx)
+    assert upstreams == [("gateway", str(server.port)), ("schema-registry", registry_port)]
+    assert f"listen {services['nginx']['ports'][0]['target']};" in nginx
+    assert settings.registry.urls == (f"http://schema-registry:{registry_port}",)
+    assert advertised == f"PLAINTEXT://{settings.kafka.producer['bootstrap.servers']}"
+    probe = services["gateway"]["healthcheck"]["test"][-1]
+    assert probe.endswith(f":{server.port}{server.prefix}/health/ready")
+
+
+class WritableRegistry(Registry):
+    def answer(self, request):
+        match request.method, request.path:
+            case "POST", ("subjects", subject, "versions"):
+                return 200, {"id": self.register(subject, json.loads(request.body)["schema"])}
+        return super().answer(request)
+
+
+def test_the_schema_set_up_registers_both_sides_of_a_topic_that_compose_creates(services):
+    topic = services["schemas"]["command"][-1]
+
+    with WritableRegistry() as registry:
+        run(sys.executable, DOCKER / "register-schemas.py", registry.url, topic)
+        urls = [f"{registry.url}/subjects/{topic}-{side}/versions/1" for side in ("key", "value")]
+        found = [json.loads(requests.get(url, timeout=30).json()["schema"]) for url in urls]
+
+    assert found == [OBSERVATION_KEY, HEART_RATE]
+    assert f"--topic {topic} " in services["topics"]["command"][0]
+
+
+def test_nginx_has_the_gateways_body_limit_and_compresses_replies(site, topic, tmp_path):
+    body = json.dumps(topic.batch(*[pulse()] * 50)).encode()
+    largest = body.ljust(ServerSettings().max_request_bytes)
+
+    with (
+        Gateway(tmp_path, site.gateway_file()) as gateway,
+        Nginx(tmp_path, [gateway.port]) as nginx,
+    ):
+        url = f"{nginx.url}/kafka/topics/{topic.name}"
+        fits = requests.post(url, largest, headers=site.headers(), timeout=60)
+        over = requests.post(url, largest + b" ", headers=site.headers(), timeout=60)
+
+    assert (fits.status_code, fits.headers["Content-Encoding"]) == (200, "gzip")
+    assert len(fits.json()["offsets"]) == len(topic.messages()) == 50
+    # With no request id, it is nginx that refused.
+    assert over.status_code == 413 and "X-Request-Id" not in over.headers

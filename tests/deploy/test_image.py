@@ -1,0 +1,121 @@
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import requests
+import yaml
+
+from app.config import ServerSettings
+from tests.deploy.commands import answers, run
+from tests.deploy.image import Image
+from tests.support.daemon import Daemon, unused_port
+from tests.support.gateway import ROOT
+from tests.support.kafka import Cluster
+from tests.support.site import Site, pulse
+from tests.support.tools import require
+
+OVERLAY = yaml.safe_load((ROOT / "docker" / "helm-values.yml").read_text())
+
+
+@pytest.fixture(scope="module")
+def image(tmp_path_factory):
+    return Image(tmp_path_factory.mktemp("image"))
+
+
+def chart_file(site, port, extra_server_properties):
+    """The settings that the radar-gateway chart renders by default, with hosts on loopback."""
+    client = {
+        "bootstrap.servers": site.broker.security.scram_bootstrap,
+        "sasl.mechanism": "SCRAM-SHA-512",
+        "security.protocol": "SASL_PLAINTEXT",
+    }
+    server = {
+        "baseUri": f"http://127.0.0.1:{port}/kafka/",
+        # Helm holds every number as a float.
+        "maxRequestSize": 2.5165824e07,
+        "requestTimeout": 30,
+    }
+    return {
+        "server": server | extra_server_properties,
+        "kafka": {
+            "producer": client | {"compression.type": "lz4"},
+            "admin": client,
+            "serialization": {"schema.registry.url": site.registry.url},
+        },
+        "auth": {"managementPortalUrl": site.issuer.url, "checkSourceId": True},
+    }
+
+
+def test_the_image_holds_the_tested_versions_and_no_tools(image):
+    installed = {path.stem.lower() for path in image.opt.rglob("site-packages/*.dist-info")}
+    pins = (ROOT / "requirements.txt").read_text().lower().replace("-", "_").replace("==", "-")
+
+    names = {name.partition("-")[0] for name in installed}
+    assert {"sluicegate", "gunicorn"} <= names
+    assert not names & {"pytest", "pytest_flask", "hypothesis", "pip"}
+    assert {name.partition("-")[0] for name in installed - set(pins.split())} == {"sluicegate"}
+    assert image.port == ServerSettings().port
+
+
+def test_the_image_runs_as_a_user_who_can_write_only_shared_memory(image):
+    script = "id -u; for d in / /opt /tmp /var/tmp /dev/shm; do test -w $d && echo $d; done"
+
+    assert run(*image.command("sh", "-c", script)).split() == ["10001", "/dev/shm"]
+
+
+def test_with_no_settings_it_says_where_they_belong(image):
+    # The machine's own /etc shows through, and its settings would name real servers.
+    assert not Path("/etc/radar-gateway/gateway.yml").exists()
+
+    result = subprocess.run(image.command(*image.default_command), capture_output=True, text=True)
+
+    (line,) = result.stderr.splitlines()
+    assert result.returncode == 1 and "/etc/radar-gateway/gateway.yml" in line
+
+
+def test_it_serves_under_the_charts_command_settings_and_probe(image, site, tmp_path):
+    port, metrics_port = unused_port(), unused_port()
+    assert "curl" in image.packages and require("curl")
+    # The chart's probes come down to this.
+    fetch = f"curl -s --max-time 4 localhost:{port}/kafka/health"
+    probe = image.command("/bin/sh", "-c", f"""{fetch} | grep -Fq '"kafka":{{"status":"UP"'""")
+
+    with Cluster(tmp_path / "kafka") as kafka:
+        site = Site(kafka, site.registry, site.issuer)
+        topic = site.topic()
+        extra = dict.fromkeys(OVERLAY["serverProperties"], f"127.0.0.1:{metrics_port}")
+        (image.opt / "gateway.yml").write_text(yaml.safe_dump(chart_file(site, port, extra)))
+        (image.opt / "gateway.yml").chmod(0o644)
+        env = {
+            "JAVA_OPTS": "-XX:GCTimeRatio=19",
+            "SENTRY_ENABLED": "false",
+            "KAFKA_PRODUCER_SASL_JAAS_CONFIG": kafka.security.writer.jaas(),
+            "KAFKA_ADMIN_SASL_JAAS_CONFIG": kafka.security.writer.jaas(),
+        }
+        command = image.command("radar-gateway", "/opt/gateway.yml", env=env)
+        gateway, url = Daemon(command, tmp_path / "gateway.log"), f"http://127.0.0.1:{port}"
+        try:
+            gateway.wait_until(lambda: subprocess.run(probe).returncode == 0, timeout_s=60)
+            reply = requests.post(
+                f"{url}/kafka/topics/{topic.name}",
+                json.dumps(topic.batch(pulse())),
+                headers=site.headers(),
+                timeout=30,
+            )
+            assert (reply.status_code, topic.values()) == (200, [pulse()])
+            metrics = requests.get(f"http://127.0.0.1:{metrics_port}/metrics", timeout=30).text
+            assert f'sluicegate_records_total{{topic="{topic.name}"}} 1.0' in metrics
+            report = run(*image.command("sluicegate", "check", "/opt/gateway.yml", env=env))
+            assert "Problems: 0." in report
+
+            kafka.kill(0)
+            gateway.wait_until(lambda: subprocess.run(probe).returncode != 0, timeout_s=60)
+            assert answers(url + OVERLAY["customLivenessProbe"]["httpGet"]["path"])
+
+            gateway.send_signal(signal.SIGTERM)
+            assert gateway.wait(120) == 0
+        finally:
+            gateway.kill()
+    assert "Traceback" not in gateway.log.read_text()

@@ -1,0 +1,89 @@
+"""The package in an environment of its own, run away from the checkout."""
+
+import json
+import os
+import shutil
+import signal
+import sys
+
+import pytest
+import requests
+import yaml
+
+from app.demo.issuer import Issuer
+from app.demo.stage import write_job
+from tests.deploy.commands import answers, run
+from tests.support.daemon import Daemon, unused_port
+from tests.support.gateway import ROOT
+from tests.support.site import pulse
+from tests.support.tools import require
+
+PIP = (sys.executable, "-m", "pip")
+ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
+
+
+def wheel(directory):
+    # A build writes into its source.
+    source = directory / "source"
+    litter = shutil.ignore_patterns(".*", "__pycache__", "*.egg-info", "build")
+    shutil.copytree(ROOT, source, ignore=litter)
+    run(*PIP, "wheel", "--no-deps", "--wheel-dir", directory, source)
+    shutil.rmtree(source)
+    return next(directory.glob("sluicegate-*.whl"))
+
+
+def git_url(directory):
+    require("git")
+    return f"git+{ROOT.as_uri()}"
+
+
+@pytest.fixture(scope="module", params=[wheel, git_url])
+def sluicegate(request, tmp_path_factory):
+    directory = tmp_path_factory.mktemp("installed")
+    target, environment = request.param(directory), directory / "a venv"
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    options = ("--no-compile", "--constraint", ROOT / "requirements.txt")
+    run(*PIP, "--python", environment / "bin" / "python", "install", *options, target)
+    return str(environment / "bin" / "sluicegate")
+
+
+@pytest.fixture
+def elsewhere(tmp_path):
+    """A working directory with modules that are named like ours."""
+    for name in ("app", "workers", "schemas"):
+        (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
+    return {"cwd": tmp_path, "env": ENVIRONMENT}
+
+
+def test_the_demo_makes_its_round_trip(sluicegate, elsewhere):
+    output = run(sluicegate, "demo", "--once", "--port", unused_port(), **elsewhere)
+
+    assert "The round trip worked" in output
+
+
+def test_serve_stores_a_record(sluicegate, elsewhere, site, topic, tmp_path):
+    content = site.gateway_file()
+    (tmp_path / "gateway.yml").write_text(yaml.safe_dump(content))
+    url = content["server"]["baseUri"]
+
+    gateway = Daemon([sluicegate, "serve"], tmp_path / "gateway.log", **elsewhere)
+    try:
+        gateway.wait_until(lambda: answers(f"{url}health/ready"), timeout_s=60)
+        body = json.dumps(topic.batch(pulse()))
+        requests.post(f"{url}topics/{topic.name}", body, headers=site.headers(), timeout=30)
+        gateway.send_signal(signal.SIGTERM)
+        assert gateway.wait(120) == 0
+    finally:
+        gateway.kill()
+
+    assert topic.values() == [pulse()]
+
+
+def test_token_refresh_fetches_and_stores_a_token(sluicegate, elsewhere, tmp_path):
+    with Issuer() as issuer:
+        first = issuer.refresh_token
+        job = write_job(tmp_path, issuer)
+        run(sluicegate, "token-refresh", job, **elsewhere)
+
+    assert issuer.refresh_token != first
+    assert run(sluicegate, "token-get", job, **elsewhere).startswith("eyJ")
