@@ -4,7 +4,6 @@ Both give the same bytes or the same refusal, because the compiled path never re
 Avro's standard JSON form and hands everything else to the general path.
 """
 
-import struct
 from collections.abc import Mapping
 from contextlib import nullcontext, suppress
 from typing import Any
@@ -12,7 +11,7 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from app.codec.compile_json import UNUSUAL, compile_writers
+from app.codec.compile_json import NEEDS_TOLERANCE, UNUSUAL, compile_writers
 from app.codec.errors import InvalidRecord, MalformedJson, TooLarge
 from app.codec.limits import (
     LARGE_BYTES,
@@ -44,11 +43,23 @@ class _Compiled:
         value_type = typed(source, {})
         self.decode_one = msgspec.json.Decoder(value_type).decode
         self.decode_slice = msgspec.json.Decoder(typed_entries(value_type)).decode
-        self.writers, self.tolerant_writers = compile_writers(plan, prefix, owner=self)
+        self._quick, self._tolerant = compile_writers(plan, prefix, owner=self)
         #: Whether a value in the standard form can pass the limit on nesting.
         self.deep = nesting(source) > MAX_DEPTH
         #: A null value is a tombstone whatever the schema, so a batch must be searched for one.
         self.takes_null = null_of(source) is not NO_DEFAULT
+
+    def write_one(self, value: object, *, large: bool) -> bytes:
+        try:
+            return (self._tolerant if large else self._quick).one(value)
+        except NEEDS_TOLERANCE:
+            return self._tolerant.one(value)
+
+    def write_all(self, entries: list[Any], *, large: bool) -> list[bytes]:
+        try:
+            return (self._tolerant if large else self._quick).all(entries)
+        except NEEDS_TOLERANCE:
+            return self._tolerant.all(entries)
 
 
 class Encoder:
@@ -74,13 +85,11 @@ class Encoder:
         compiled = self._compiled
         if compiled is None or compiled.deep or compiled.takes_null or len(text) > MAX_ITEMS:
             return None
-        with PARSING if len(text) > 2 * LARGE_BYTES else _NO_LOCK:
+        large = len(text) > 2 * LARGE_BYTES
+        with PARSING if large else _NO_LOCK:
             try:
                 entries = compiled.decode_slice(text)
-                try:
-                    values = compiled.writers.all(entries)
-                except struct.error:
-                    values = compiled.tolerant_writers.all(entries)
+                values = compiled.write_all(entries, large=large)
             except _NOT_STANDARD:
                 return None
             return [entry.key for entry in entries], values
@@ -101,11 +110,7 @@ class Encoder:
         if compiled.deep or len(text) > MAX_ITEMS:
             check_shape(bytes(text), path)
         try:
-            value = compiled.decode_one(text)
-            try:
-                return compiled.writers.one(value)
-            except struct.error:
-                return compiled.tolerant_writers.one(value)
+            return compiled.write_one(compiled.decode_one(text), large=len(text) > LARGE_BYTES)
         except _NOT_STANDARD:
             return None
 

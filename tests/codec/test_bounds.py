@@ -1,8 +1,10 @@
 """Small inputs that ask for much: each is refused, on both paths."""
 
 import json
+import tracemalloc
 
 import pytest
+from msgspec import Raw
 
 from app.codec.checker import Checker
 from app.codec.envelope import read_envelope
@@ -11,7 +13,7 @@ from app.codec.limits import MAX_DEPTH, MAX_ITEMS
 from app.codec.notes import Notes
 from app.codec.schema import parse_schema
 from app.codec.wire import VARINTS
-from tests.codec.support import array, encode, encoder, parsed, record
+from tests.codec.support import array, encode, encoder, map_of, parsed, record
 
 LIST = record("Node", next=array("Node"))
 
@@ -39,6 +41,47 @@ def test_members_that_are_left_to_their_defaults_count_as_items():
     wide = record(**{f"m{at}": ("int", 0) for at in range(1000)})
     with pytest.raises(InvalidRecord, match="at most 300000 items"):
         encode(array(wide), json.dumps([{}] * 301))
+
+
+@pytest.mark.parametrize("length", [63, 64, 8191, 8192, 20_000])
+def test_a_length_of_any_size_stays_on_the_compiled_path(length):
+    text, size = "x" * length, VARINTS[length]
+    for schema, value, expected in (
+        ("string", text, size + text.encode()),
+        (array("int"), [1] * length, size + b"\2" * length + b"\0"),
+        (map_of("int"), {text: 1}, b"\2" + size + text.encode() + b"\2\0"),
+    ):
+        notes, sent = Notes(), json.dumps(value, separators=(",", ":"))
+        assert encode(record(v=schema), f'{{"v":{sent}}}', notes=notes) == expected
+        assert not notes.general
+        entries = f'[{{"key":0,"value":{{"v":{sent}}}}}]'.encode()
+        assert encoder(record(v=schema)).encode_slice(entries)[1][0][5:] == expected
+
+
+def test_more_nested_arrays_than_python_has_loops_stay_on_the_compiled_path():
+    schema, notes = "int", Notes()
+    for _ in range(45):
+        schema = array(schema)
+    assert encode(schema, "[" * 45 + "1" + "]" * 45, notes=notes) == b"\2" * 46 + b"\0" * 45
+    assert not notes.general
+
+
+@pytest.mark.parametrize("as_slice", [False, True])
+def test_a_large_record_takes_no_memory_for_each_piece_of_its_encoding(as_slice):
+    sparse = record("Sparse", **{f"m{at}": (["null", "int"], None) for at in range(20)})
+    chosen = encoder(record(rows=array(array(sparse))))
+    text = json.dumps({"rows": [[{}] * 200] * 100}).encode()
+    tracemalloc.start()
+    try:
+        if as_slice:
+            data = chosen.encode_slice(b'[{"key":0,"value":%b}]' % text)[1][0]
+        else:
+            data = chosen.encode(Raw(text), "value", Notes())
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    # Each null is a byte of output, and a pointer in the decoded record.
+    assert 400_000 < len(data) < peak < 20 * len(data)
 
 
 def test_brackets_and_commas_inside_text_count_for_nothing():
