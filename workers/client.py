@@ -14,6 +14,8 @@ from multiprocessing.connection import Connection
 from typing import TypeVar
 
 from workers.messages import (
+    UNKNOWN,
+    UNKNOWN_OUTCOME,
     Cause,
     Cluster,
     Delivered,
@@ -37,7 +39,6 @@ _START_WITHIN_S = 1.5
 #: librdkafka looks for expired records once a second.
 _SLACK_S = 1.2
 _SOCKET_TIMEOUT_S = 2
-_UNKNOWN_OUTCOME = "The outcome is unknown: some records may be stored."
 
 
 class _Channel:
@@ -117,8 +118,8 @@ class PoolClient:
 def _no_reply(request: Request, timed_out: bool) -> Failed:
     if not isinstance(request, Produce):
         return Failed(Cause.UNAVAILABLE, "Kafka's topics cannot be listed.")
-    spans = [(-1, -1, request.records)]
+    spans = [(UNKNOWN, UNKNOWN, request.records)]
     if timed_out:
-        text = f"Kafka did not answer in time. {_UNKNOWN_OUTCOME}"
+        text = f"Kafka did not answer in time. {UNKNOWN_OUTCOME}"
         return Failed(Cause.TIMEOUT, text, spans=spans)
-    return Failed(Cause.INTERRUPTED, f"The producer stopped. {_UNKNOWN_OUTCOME}", spans=spans)
+    return Failed(Cause.INTERRUPTED, f"The producer stopped. {UNKNOWN_OUTCOME}", spans=spans)

@@ -9,7 +9,7 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
-from workers.messages import UNKNOWN, Cause, Delivered, Failed, Produce, Span
+from workers.messages import UNKNOWN, UNKNOWN_OUTCOME, Cause, Delivered, Failed, Produce, Span
 from workers.setbacks import Setbacks
 
 _TIMEOUTS = (KafkaError._MSG_TIMED_OUT, KafkaError._TIMED_OUT, KafkaError.REQUEST_TIMED_OUT)
@@ -145,5 +145,5 @@ def _failure(error: KafkaError, spans: list[Span]) -> Failed:
         cause, text = Cause.INTERRUPTED, "Kafka cannot take the records now"
     else:
         cause, text = Cause.FAILED, "Kafka did not take the records"
-    message = f"{text} ({error.name()}). The outcome is unknown: some records may be stored."
+    message = f"{text} ({error.name()}). {UNKNOWN_OUTCOME}"
     return Failed(cause, message, error.str(), spans)

@@ -9,6 +9,7 @@ import msgspec
 ANY_PARTITION = -1
 UNKNOWN = -1
 NO_LIMIT = 2**63 - 1
+UNKNOWN_OUTCOME = "The outcome is unknown: some records may be stored."
 
 #: A partition, a first offset and a number of records. Unknown ones are UNKNOWN.
 Span: TypeAlias = tuple[int, int, int]

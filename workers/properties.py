@@ -18,10 +18,7 @@ _PRODUCER = {
 
 
 def producer_properties(config: PoolConfig) -> dict[str, Any]:
-    properties = _RECONNECT | _PRODUCER | config.producer
-    if "queue.buffering.max.ms" in config.producer:
-        del properties["linger.ms"]
-    return properties
+    return _RECONNECT | _PRODUCER | config.producer
 
 
 def admin_properties(config: PoolConfig) -> dict[str, Any]:

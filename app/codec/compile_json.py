@@ -161,7 +161,7 @@ class _Generator:
                 parts = self._fields(plan, "value", 0)
             else:
                 parts = self.parts(plan, "value", 0)
-            self.source.define(f"{name}(value, out)", self._statements(parts) or ["pass"])
+            self.source.define(f"{name}(value, out)", self._statements(parts))
         return self._functions[plan]
 
     def _fields(self, plan: Fields, value: str, depth: int) -> list[Part]:

@@ -13,7 +13,7 @@ _FLOAT = struct.Struct("<f")
 _DOUBLE = struct.Struct("<d")
 
 
-def _single(number: Datum) -> float:
+def as_single(number: Datum) -> float:
     """The number as a 32-bit float holds it."""
     return float(_FLOAT.unpack(_FLOAT.pack(float(number)))[0])
 
@@ -31,10 +31,10 @@ def _java_text(number: float, digits: str) -> bytes:
 
 
 def _float_text(datum: Datum) -> bytes:
-    number = _single(datum)
+    number = as_single(datum)
     for precision in range(1, 10):
         digits = f"{number:.{precision}g}"
-        if abs(float(digits)) <= 3.4028235e38 and _single(digits) == number:
+        if abs(float(digits)) <= 3.4028235e38 and as_single(digits) == number:
             break
     return _java_text(number, digits)
 
@@ -53,7 +53,7 @@ _PRIMITIVE_PAIRS: Final[dict[tuple[str, str], Callable[[Datum], bytes]]] = {
     ("long", "long"): VARINTS.__getitem__,
     ("long", "string"): _integer_text,
     ("float", "float"): _FLOAT.pack,
-    ("float", "double"): lambda number: _DOUBLE.pack(_single(number)),
+    ("float", "double"): lambda number: _DOUBLE.pack(as_single(number)),
     ("float", "string"): _float_text,
     ("double", "double"): _DOUBLE.pack,
     ("double", "string"): lambda number: _java_text(float(number), repr(float(number))),

@@ -1,9 +1,9 @@
 """The general path's first half: any accepted JSON into a datum, or the faults by field path."""
 
-import struct
 from decimal import Decimal
 from typing import Any
 
+from app.codec.conversions import as_single
 from app.codec.errors import Fault, InvalidRecord
 from app.codec.limits import MAX_ITEMS, too_many_items
 from app.codec.notes import Notes
@@ -171,8 +171,6 @@ def bare_branch(type_: Union, value: object) -> int | None:
 def _rounding(branch: Primitive | Fixed | Enum, number: int | Number) -> int:
     if branch.name not in ("float", "double"):
         return 0
-    stored = float(number)
-    if branch.name == "float":
-        (stored,) = struct.unpack("f", struct.pack("f", stored))
+    stored = as_single(number) if branch.name == "float" else float(number)
     sent = Decimal(number) if isinstance(number, int) else Decimal(float(number))
     return 0 if Decimal(stored) == sent else 1 if branch.name == "double" else 2

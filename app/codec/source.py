@@ -25,7 +25,7 @@ class Source:
         return name
 
     def define(self, signature: str, body: list[str]) -> None:
-        self._lines += [f"def {signature}:\n", *(f"    {line}\n" for line in body), "\n"]
+        self._lines += [f"def {signature}:\n", *(f"{line}\n" for line in indented(body)), "\n"]
 
     def load(self, owner: object, **overrides: object) -> dict[str, Any]:
         """Run the source and return its globals. The text is kept for as long as `owner`."""

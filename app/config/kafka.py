@@ -122,7 +122,7 @@ def _screened(properties: dict[str, Value], warnings: list[str]) -> dict[str, Va
             result[key] = value
     if memory := result.pop("buffer.memory", None):
         if other := result.get("queue.buffering.max.kbytes"):
-            raise memory.error(f"and {other.name} are two ways to set one thing; keep one")
+            raise memory.conflict(other)
         kbytes = memory.integer(1024, INT32_MAX * 1024) // 1024
         result["queue.buffering.max.kbytes"] = Value(memory.name, str(kbytes))
     return result

@@ -69,7 +69,7 @@ def _with_login(section: str, properties: dict[str, Value]) -> dict[str, Value]:
     result["sasl.mechanism"] = Value(stated.name, mechanism)
     if jaas := result.pop("sasl.jaas.config", None):
         if other := result.get("sasl.username") or result.get("sasl.password"):
-            raise jaas.error(f"and {other.name} are two ways to set one thing; keep one")
+            raise jaas.conflict(other)
         username, password = parse_jaas(jaas)
         result["sasl.username"] = Value(jaas.name, username)
         result["sasl.password"] = Value(jaas.name, password)

@@ -69,7 +69,7 @@ def translate_stores(properties: dict[str, Value]) -> dict[str, Value]:
             raise value.error("must be PEM or PKCS12")
     for key, value in (_trust(rest) | _identity(rest)).items():
         if key in rest:
-            raise value.error(f"and {rest[key].name} are two ways to set one thing; keep one")
+            raise value.conflict(rest[key])
         rest[key] = value
     return rest
 
@@ -80,7 +80,7 @@ def _trust(rest: dict[str, Value]) -> dict[str, Value]:
         for part in ("location", "password", "certificates")
     )
     if location and inline:
-        raise location.error(f"and {inline.name} are two ways to set one thing; keep one")
+        raise location.conflict(inline)
     if inline:
         return {"ssl.ca.pem": _inline_certificates(inline)}
     if location is None:
@@ -105,7 +105,7 @@ def _identity(rest: dict[str, Value]) -> dict[str, Value]:
     )
     if inline := key or chain:
         if location:
-            raise location.error(f"and {inline.name} are two ways to set one thing; keep one")
+            raise location.conflict(inline)
         if not (key and chain):
             raise inline.error("needs both ssl.keystore.key and ssl.keystore.certificate.chain")
         key = _rewrapped(key)
@@ -158,10 +158,11 @@ def _inline_certificates(value: Value) -> Value:
 
 def _rewrapped(value: Value) -> Value:
     """Java takes PEM on one line, as in an environment variable. OpenSSL needs the line breaks."""
+    blocks = _PEM_BLOCK.findall(value.text)
+    if not blocks or value.text.count("-----BEGIN ") != len(blocks):
+        raise value.error("is not in PEM form")
     lines = []
-    for label, body in _PEM_BLOCK.findall(value.text):
+    for label, body in blocks:
         wrapped = textwrap.wrap("".join(body.split()), 64)
         lines += [f"-----BEGIN {label}-----", *wrapped, f"-----END {label}-----"]
-    if not lines or value.text.count("-----BEGIN ") != len(_PEM_BLOCK.findall(value.text)):
-        raise value.error("is not in PEM form")
     return Value(value.name, "\n".join(lines) + "\n")

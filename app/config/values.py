@@ -33,6 +33,9 @@ class Value:
     def error(self, problem: str) -> ConfigError:
         return ConfigError(f"{self.name} {problem}")
 
+    def conflict(self, other: "Value") -> ConfigError:
+        return self.error(f"and {other.name} are two ways to set one thing; keep one")
+
     def ignored(self, reason: str) -> str:
         return f"{self.name} is ignored: {reason}"
 

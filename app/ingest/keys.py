@@ -53,7 +53,7 @@ def _convert(submission: Submission, encoder: Encoder, text: Raw, path: str) -> 
     root = encoder.source.root
     field = root.fields.get("projectId") if isinstance(root, Record) else None
     # A schema that cannot hold a null project gets the default one before it is read.
-    needs_project = project is not None and field and null_of(field.type) is NO_DEFAULT
+    needs_project = field and null_of(field.type) is NO_DEFAULT
     fill = {"projectId": project} if needs_project and project else None
     data = encoder.encode(text, path, submission.notes, fill)
     key = stored_key(encoder.target.root, data, project)

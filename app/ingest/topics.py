@@ -12,6 +12,11 @@ _RULES_MAX_AGE_S = 10.0
 _WAIT_S = 3.0
 
 
+def is_public(topic: str, quarantine: str | None) -> bool:
+    # Replay trusts what is in quarantine, so no client may write there.
+    return not topic.startswith("_") and topic != quarantine
+
+
 class Topics:
     """Raises PoolError while Kafka cannot be asked, so that an outage never looks like a 404."""
 
@@ -42,11 +47,11 @@ class Topics:
         return self._listing.get(None, ABSENCE_S if fresh else None)
 
     def names(self) -> list[str]:
-        return [name for name in self.cluster().topics if self._is_public(name)]
+        return [name for name in self.cluster().topics if is_public(name, self._quarantine)]
 
     def partitions(self, topic: str, *, fresh: bool = False) -> dict[int, Partition]:
         """Raises UnknownTopic, also for one that is not open to clients."""
-        found = self.lookup(topic, fresh=fresh) if self._is_public(topic) else None
+        found = self.lookup(topic, fresh=fresh) if is_public(topic, self._quarantine) else None
         if found is None:
             raise UnknownTopic(f"No topic {topic[:249]}")
         return found
@@ -65,7 +70,3 @@ class Topics:
 
     def rules(self, topic: str) -> Rules:
         return self._rules.get(topic)
-
-    def _is_public(self, topic: str) -> bool:
-        # Replay trusts what is in quarantine, so no client may write there.
-        return not topic.startswith("_") and topic != self._quarantine

@@ -11,6 +11,7 @@ from app.auth import Forbidden, KeysUnavailable, TokenRejected, Verifier
 from app.config import AuthSettings, RegistrySettings, Settings
 from app.ingest.errors import RegistryUnavailable, UnknownSchema
 from app.ingest.registry import RegistryClient
+from app.ingest.topics import is_public
 from app.ops.pool import command_config, own_pool
 from workers.inspection import topic_settings, unwritable_topics
 from workers.messages import Cause, Cluster, PoolConfig, PoolError
@@ -123,7 +124,7 @@ def _leaders(cluster: Cluster) -> Iterator[Finding]:
 
 def _schemas(cluster: Cluster, subjects: set[str], quarantine: str | None) -> Iterator[Finding]:
     """Warnings only: a cluster may hold topics that are not meant for the gateway."""
-    topics = sorted(t for t in cluster.topics if not t.startswith("_") and t != quarantine)
+    topics = sorted(t for t in cluster.topics if is_public(t, quarantine))
     complete = 0
     for topic in topics:
         missing = [name for name in (f"{topic}-key", f"{topic}-value") if name not in subjects]

@@ -11,7 +11,6 @@ from gunicorn.http.errors import ParseException
 
 from app.codec.errors import TooLarge
 from app.config import ServerSettings
-from app.ingest.errors import Overloaded
 from app.proxy.codings import decoded, too_large
 from app.proxy.errors import BadRequest, BrokenBody, UploadTimeout
 from app.proxy.gate import Ticket
@@ -116,7 +115,7 @@ def discard_body(environ: dict[str, Any], most_bytes: int) -> None:
     """
     if _STARTED not in environ:
         patience = Patience(None, total_s=1.0, idle_s=math.inf)
-        with suppress(BadRequest, BrokenBody, Overloaded, TooLarge, UploadTimeout):
+        with suppress(BadRequest, BrokenBody, TooLarge, UploadTimeout):
             for _ in pieces(environ, patience, most_bytes):
                 pass
 

@@ -1,6 +1,6 @@
 """The token job: runs DIL authentication jobs and keeps their OAuth2 tokens alive.
 
-Every web worker imports this package, so HTTP, Avro and the ciphers load only at first use.
+Every command imports this package, so HTTP, Avro and the ciphers load only at first use.
 """
 
 from app.tokens.auth import TokenAuth
