@@ -9,7 +9,7 @@ from urllib.parse import urljoin, urlsplit
 import requests
 import urllib3
 
-from app.auth.keys import KeySetError
+from app.auth.signing_keys import KeySetError
 
 DEADLINE_S = 2.0
 MAX_BYTES = 256 * 1024

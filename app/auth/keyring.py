@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 from app.auth.errors import KeysUnavailable
 from app.auth.fetch import DEADLINE_S, Download
-from app.auth.keys import KeySetError, SigningKey, key_from_der, parse_key_set
+from app.auth.signing_keys import KeySetError, SigningKey, key_from_der, parse_key_set
 from app.config import AuthSettings
 
 log = logging.getLogger(__name__)

@@ -14,8 +14,8 @@ from joserfc.errors import JoseError
 from app.auth.claims import read_sender
 from app.auth.errors import TokenRejected
 from app.auth.keyring import Keyring, Source, SourceHealth
-from app.auth.keys import ALGORITHMS, SigningKey
 from app.auth.sender import Sender
+from app.auth.signing_keys import ALGORITHMS, SigningKey
 from app.config import AuthSettings
 
 MAX_TOKEN_CHARS = 64 * 1024

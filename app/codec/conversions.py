@@ -6,8 +6,8 @@ from collections.abc import Callable
 from decimal import Decimal
 from typing import Final
 
-from app.codec.types import BYTES, STRING, Datum, Enum, Fixed, Primitive
-from app.codec.wire import VARINTS, sized
+from app.codec.binary.wire import VARINTS, sized
+from app.codec.schema.types import BYTES, STRING, Datum, Enum, Fixed, Primitive
 
 _FLOAT = struct.Struct("<f")
 _DOUBLE = struct.Struct("<d")

@@ -11,8 +11,13 @@ from typing import Any
 import msgspec
 from msgspec import Raw
 
-from app.codec.compile_json import NEEDS_TOLERANCE, UNUSUAL, compile_writers
+from app.codec.binary.wire import frame
 from app.codec.errors import InvalidRecord, MalformedJson, TooLarge
+from app.codec.json.compile import NEEDS_TOLERANCE, UNUSUAL, compile_writers
+from app.codec.json.reader import Reader
+from app.codec.json.repairs import unmarked
+from app.codec.json.scalars import Number
+from app.codec.json.typed import typed, typed_entries
 from app.codec.limits import (
     LARGE_BYTES,
     MAX_DEPTH,
@@ -24,14 +29,9 @@ from app.codec.limits import (
 )
 from app.codec.mapping import plan_mapping
 from app.codec.notes import Notes
-from app.codec.plan import Plan, write
-from app.codec.reader import Reader
-from app.codec.repairs import unmarked
-from app.codec.scalars import Number
-from app.codec.schema import Schema
-from app.codec.typed import typed, typed_entries
-from app.codec.types import NO_DEFAULT, Type, nesting, null_of
-from app.codec.wire import frame
+from app.codec.schema.parse import Schema
+from app.codec.schema.plan import Plan, write
+from app.codec.schema.types import NO_DEFAULT, Type, nesting, null_of
 
 _UNTYPED = msgspec.json.Decoder(float_hook=Number)
 _NOT_STANDARD = (msgspec.DecodeError, RecursionError, *UNUSUAL)

@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import NamedTuple
 
-from app.codec.types import NULL, STRING, Enum, Record, Type, Union
-from app.codec.walker import Walker
-from app.codec.wire import FRAME_BYTES, VARINTS, read_sized, read_varint, sized
+from app.codec.binary.walker import Walker
+from app.codec.binary.wire import FRAME_BYTES, VARINTS, read_sized, read_varint, sized
+from app.codec.schema.types import NULL, STRING, Enum, Record, Type, Union
 
 OWNER_FIELDS = frozenset({"projectId", "userId", "sourceId"})
 _SMALL_BYTES = 256

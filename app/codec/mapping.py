@@ -6,11 +6,12 @@ a default in a value's place, the pair is `Lossy`; where it would refuse, `Unmap
 
 from dataclasses import dataclass
 
+from app.codec.binary.wire import VARINTS
 from app.codec.conversions import conversion
 from app.codec.errors import Lossy, Unmappable
 from app.codec.limits import MAX_GROWTH_BYTES
-from app.codec.plan import Branches, Fields, Items, Plan, Scalar, Tagged, write
-from app.codec.types import (
+from app.codec.schema.plan import Branches, Fields, Items, Plan, Scalar, Tagged, write
+from app.codec.schema.types import (
     BYTES,
     NO_DEFAULT,
     NULL,
@@ -25,7 +26,6 @@ from app.codec.types import (
     Type,
     Union,
 )
-from app.codec.wire import VARINTS
 
 _NUMBERS = {Primitive(name) for name in ("int", "long", "float", "double")}
 

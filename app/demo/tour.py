@@ -16,7 +16,7 @@ import requests
 from confluent_kafka import KafkaException
 
 import schemas
-from app.codec.wire import FRAME_BYTES
+from app.codec.binary.wire import FRAME_BYTES
 from app.demo.stage import TOPIC, Stage, stage
 from app.tokens import TokenAuth, TokenError
 

@@ -9,14 +9,14 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from app.codec.binary.walker import Walker
+from app.codec.binary.wire import FRAME_BYTES
 from app.codec.errors import InvalidRecord
 from app.codec.keys import stored_key
-from app.codec.schema import Schema
-from app.codec.walker import Walker
-from app.codec.wire import FRAME_BYTES
-from app.ingest.errors import UnknownSchema
-from app.ingest.quarantine import Quarantined, Replayed, read_value
-from app.ingest.registry import RegistryClient
+from app.codec.schema.parse import Schema
+from app.publish.errors import UnknownSchema
+from app.quarantine.format import Quarantined, Replayed, read_value
+from app.registry.client import RegistryClient
 from workers.reader import Stored, TopicReader
 
 

@@ -1,9 +1,9 @@
 """A RecordSet into a batch. Its values are stored as sent, under the versions that it names."""
 
+from app.codec.binary.recordset import read_record_set
+from app.codec.binary.wire import frame
 from app.codec.errors import InvalidRecord
 from app.codec.limits import PARSING
-from app.codec.recordset import read_record_set
-from app.codec.wire import frame
 from app.ingest.batch import INVALID, RECORD_OVERHEAD_BYTES, Batch, Rejections
 from app.ingest.catalog import Catalog, checker, own_encoder
 from app.ingest.keys import record_set_key

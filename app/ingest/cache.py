@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
 
-from app.ingest.errors import Overloaded, UnknownSchema
+from app.publish.errors import Overloaded, UnknownSchema
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

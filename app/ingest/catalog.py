@@ -5,15 +5,15 @@ from collections.abc import Callable, Hashable
 from functools import lru_cache
 from typing import TypeVar
 
-from app.codec.checker import Checker
+from app.codec.binary.checker import Checker
 from app.codec.encoder import Encoder
 from app.codec.errors import InvalidSchema, Lossy, TooLarge, Unmappable
 from app.codec.limits import MAX_INLINE_SCHEMA_BYTES
-from app.codec.schema import Schema, parse_schema
+from app.codec.schema.parse import Schema, parse_schema
 from app.config import RegistrySettings
 from app.ingest.cache import Cache
-from app.ingest.errors import RegistryUnavailable, UnknownSchema, UnusableSchema
-from app.ingest.registry import Registered, RegistryClient
+from app.publish.errors import RegistryUnavailable, UnknownSchema, UnusableSchema
+from app.registry.client import Registered, RegistryClient
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

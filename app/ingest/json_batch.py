@@ -6,21 +6,21 @@ from itertools import groupby, repeat
 from msgspec import Raw
 
 from app.codec.encoder import Encoder
-from app.codec.envelope import BOM, NULL, read_envelope
 from app.codec.errors import InvalidRecord
+from app.codec.json.envelope import BOM, NULL, read_envelope
+from app.codec.json.slices import sliced
 from app.codec.notes import Notes
-from app.codec.slices import sliced
 from app.ingest.batch import INVALID, RECORD_OVERHEAD_BYTES, Batch, Rejections
 from app.ingest.catalog import Catalog
-from app.ingest.errors import (
+from app.ingest.keys import check_null_key, json_key
+from app.ingest.submission import Submission
+from app.publish.errors import (
     RegistryUnavailable,
     SchemaNotNamed,
     UnknownSchema,
     UnusableSchema,
 )
-from app.ingest.keys import check_null_key, json_key
-from app.ingest.submission import Submission
-from app.ingest.topics import Topics
+from app.publish.topics import Topics
 from workers.messages import Run
 
 _CHARGE_STEP_BYTES = 256 * 1024

@@ -3,14 +3,14 @@
 import msgspec
 from msgspec import Raw
 
+from app.codec.binary.recordset import RecordSet
 from app.codec.encoder import Encoder
 from app.codec.errors import InvalidRecord
 from app.codec.keys import StoredKey, stored_key
-from app.codec.recordset import RecordSet
-from app.codec.types import NO_DEFAULT, Record, null_of
+from app.codec.schema.types import NO_DEFAULT, Record, null_of
 from app.ingest.catalog import Catalog
 from app.ingest.submission import Submission
-from app.ingest.topics import Topics
+from app.publish.topics import Topics
 
 
 def json_key(submission: Submission, encoder: Encoder, text: Raw, path: str) -> bytes:

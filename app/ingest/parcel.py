@@ -2,10 +2,10 @@
 
 from app.codec.errors import TooLarge
 from app.ingest.batch import INVALID, Batch
-from app.ingest.errors import Unavailable
-from app.ingest.quarantine import quarantine_value
 from app.ingest.submission import Submission
-from app.ingest.topics import Topics
+from app.publish.errors import Unavailable
+from app.publish.topics import Topics
+from app.quarantine.format import quarantine_value
 from workers.messages import ANY_PARTITION, Produce, Run
 
 #: Kafka's limit covers a record with the headers of its own and of its request.

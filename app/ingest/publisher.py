@@ -13,7 +13,7 @@ from app.ingest.catalog import Catalog
 from app.ingest.json_batch import JsonConversion
 from app.ingest.parcel import pack
 from app.ingest.submission import Submission
-from app.ingest.topics import Topics
+from app.publish.topics import Topics
 from workers.client import PoolClient
 from workers.messages import Produce, Retry, Span
 

@@ -11,16 +11,16 @@ from dataclasses import dataclass, field
 
 from msgspec import Raw
 
+from app.codec.binary.wire import frame
 from app.codec.errors import InvalidRecord, MalformedJson, TooLarge
 from app.codec.notes import Notes
-from app.codec.wire import frame
 from app.ingest.backlog import Held
 from app.ingest.catalog import Catalog, checker, own_encoder
-from app.ingest.errors import UnknownPartition, UnknownSchema, UnknownTopic, UnusableSchema
 from app.ingest.json_batch import encode_value
 from app.ingest.parcel import measure
-from app.ingest.quarantine import Quarantined, marker_value
-from app.ingest.topics import Topics
+from app.publish.errors import UnknownPartition, UnknownSchema, UnknownTopic, UnusableSchema
+from app.publish.topics import Topics
+from app.quarantine.format import Quarantined, marker_value
 from workers.client import PoolClient
 from workers.messages import PoolError, Produce, Run
 

@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Meta, Raw
 
 from app.codec.encoder import Encoder
-from app.codec.envelope import NULL, Int32, decode_request
 from app.codec.errors import InvalidEnvelope, TooLarge
+from app.codec.json.envelope import NULL, Int32, decode_request
 from app.ingest.json_batch import encode_value, note_dropped
 from app.ingest.keys import check_null_key, json_key
 from app.ingest.parcel import measure

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from app.codec.notes import Notes
-from app.ingest.errors import OutOfTime
+from app.publish.errors import OutOfTime
 
 
 class Author(Protocol):

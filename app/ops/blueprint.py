@@ -7,9 +7,9 @@ from flask.blueprints import BlueprintSetupState
 
 from app.auth import key_health
 from app.context import Trace, services, trace_of
-from app.ingest.errors import Unavailable
 from app.ops.log import log_request
 from app.ops.metrics import WebMetrics
+from app.publish.errors import Unavailable
 from workers.messages import PoolError
 
 _METRICS = "sluicegate.metrics"

@@ -9,10 +9,10 @@ import msgspec
 
 from app.auth import Forbidden, KeysUnavailable, TokenRejected, Verifier
 from app.config import AuthSettings, RegistrySettings, Settings
-from app.ingest.errors import RegistryUnavailable, UnknownSchema
-from app.ingest.registry import RegistryClient
-from app.ingest.topics import is_public
 from app.ops.pool import command_config, own_pool
+from app.publish.errors import RegistryUnavailable, UnknownSchema
+from app.publish.topics import is_public
+from app.registry.client import RegistryClient
 from workers.inspection import topic_settings, unwritable_topics
 from workers.messages import Cause, Cluster, PoolConfig, PoolError
 from workers.pool import PoolStartError

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 import click
 from flask import Blueprint
 
-from app.ops.terminal import printable
+from app.terminal import printable
 
 if TYPE_CHECKING:
     from app.ops.check import Finding
@@ -90,7 +90,7 @@ def list_entries(
 ) -> None:
     """Print the entries that have not been replayed, oldest first."""
     from app.config import load_settings
-    from app.ops.quarantine import entry_row, open_backlog
+    from app.quarantine.rows import entry_row, open_backlog
 
     count = 0
     with _one_line_failures(), open_backlog(load_settings(config), topic, user) as backlog:
@@ -121,7 +121,7 @@ def replay(
 ) -> None:
     """Send on the entries that fit their topic's latest schema. Exits with 1 if any is left."""
     from app.config import load_settings
-    from app.ops.quarantine import open_backlog, open_replay, outcome_row
+    from app.quarantine.rows import open_backlog, open_replay, outcome_row
 
     left: Counter[bool] = Counter()
     with _one_line_failures():
@@ -139,14 +139,14 @@ def replay(
 
 
 def _print(row: dict[str, Any], as_json: bool) -> None:
-    from app.ops.quarantine import as_text
+    from app.quarantine.rows import as_text
 
     click.echo(json.dumps(row) if as_json else printable(as_text(row)))
 
 
 @contextmanager
 def _one_line_failures() -> Iterator[None]:
-    from app.ops.quarantine import FAILURES
+    from app.quarantine.rows import FAILURES
 
     try:
         yield

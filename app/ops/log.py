@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 import msgspec
 
 from app.context import Trace
-from app.ops.terminal import printable
+from app.terminal import printable
 
 #: A line of up to 4096 bytes reaches a pipe whole, whichever processes share it.
 _LONGEST_LINE_BYTES = 4095

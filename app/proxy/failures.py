@@ -10,8 +10,8 @@ from werkzeug.exceptions import HTTPException
 from app.auth import Forbidden, KeysUnavailable, TokenMissing, TokenRejected
 from app.codec import errors as codec
 from app.context import Refusal
-from app.ingest import errors as ingest
 from app.proxy.errors import BadRequest, BrokenBody, EmptyStream, UploadTimeout
+from app.publish import errors as ingest
 from workers.messages import Cause, PoolError
 
 log = logging.getLogger(__name__)

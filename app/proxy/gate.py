@@ -10,7 +10,7 @@ import time
 from collections import Counter
 from typing import Self
 
-from app.ingest.errors import Overloaded
+from app.publish.errors import Overloaded
 
 #: Any post may hold this much, so that small ones pass whatever large ones do.
 _OWN_BYTES = 1024 * 1024

@@ -5,10 +5,10 @@ from typing import Any
 from flask import Response, request
 
 from app.context import services, trace_of
-from app.ingest.topics import Topics
 from app.proxy import media
 from app.proxy.blueprint import authenticate, bp
 from app.proxy.replies import json_reply
+from app.publish.topics import Topics
 from workers.messages import Partition
 
 

@@ -11,13 +11,13 @@ from werkzeug.exceptions import MethodNotAllowed
 
 from app.codec.errors import Fault, InvalidRecord
 from app.context import services, trace_of
-from app.ingest.errors import UnknownTopic
 from app.ingest.publisher import Receipt
 from app.ingest.submission import Submission
 from app.proxy.failures import challenge, classify
 from app.proxy.lean import Reply
 from app.proxy.media import JSON
 from app.proxy.upload import discard_body
+from app.publish.errors import UnknownTopic
 from workers.messages import UNKNOWN, PoolError, Span
 
 _RETRY_AFTER_S = "1"

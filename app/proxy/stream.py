@@ -11,11 +11,10 @@ from flask import Response, request, stream_with_context
 from msgspec.json import encode
 
 from app.auth import current_sender
-from app.codec.envelope import BOM
 from app.codec.errors import InvalidEnvelope, InvalidRecord, MalformedJson
-from app.codec.splitter import Splitter
+from app.codec.json.envelope import BOM
+from app.codec.json.splitter import Splitter
 from app.context import Services, services, trace_of
-from app.ingest.errors import Unavailable, UnknownSchema
 from app.ingest.stream import Stored, StreamRecord, convert_record, deliver_records
 from app.ingest.submission import Submission
 from app.proxy import media
@@ -25,6 +24,7 @@ from app.proxy.errors import BadRequest, EmptyStream
 from app.proxy.failures import classify
 from app.proxy.gate import Ticket
 from app.proxy.upload import Patience, pieces
+from app.publish.errors import Unavailable, UnknownSchema
 
 _LONGEST_S = 24 * 3600.0
 _IDLE_S = 300.0

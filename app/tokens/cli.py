@@ -106,8 +106,8 @@ def status(job_files: tuple[Path, ...], as_json: bool) -> None:
 @click.option("--strong", is_flag=True, help="With --key-file: use the strong encryptor.")
 def encrypt(job_file: Path | None, key_file: Path | None, strong: bool) -> None:
     """Make an ENC(..) value from a prompt or standard input, with a job's key and mode."""
-    from app.tokens.jobfile import read_properties
-    from app.tokens.keys import Keyring, load_keyring, read_key
+    from app.tokens.dil.jobfile import read_properties
+    from app.tokens.dil.master_keys import Keyring, load_keyring, read_key
 
     source = job_file or key_file
     if source is None or (job_file and (key_file or strong)):

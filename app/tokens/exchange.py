@@ -9,7 +9,7 @@ from contextlib import contextmanager, nullcontext
 from app.tokens.errors import Interrupted
 from app.tokens.grant import Grant
 from app.tokens.job import Job
-from app.tokens.reply import Issued
+from app.tokens.oauth.reply import Issued
 from app.tokens.transport import Reply, send
 
 _FIRST_BACKOFF_S = 1.0

@@ -12,10 +12,10 @@ import msgspec
 
 from app.tokens.documents import text_member
 from app.tokens.errors import BadConfiguration, blaming
-from app.tokens.history import history_file
 from app.tokens.job import Job
-from app.tokens.statefile import StateFile, Unreadable
-from app.tokens.store import Provenance, StoredRecord, read_record
+from app.tokens.store.history import history_file
+from app.tokens.store.published import Provenance, StoredRecord, read_record
+from app.tokens.store.statefile import StateFile, Unreadable
 
 
 class _Saved(msgspec.Struct):

@@ -4,14 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from app.tokens.dil.jobfile import read_properties
+from app.tokens.dil.master_keys import Keyring, load_keyring
 from app.tokens.errors import BadConfiguration
-from app.tokens.jobfile import read_properties
-from app.tokens.keys import Keyring, load_keyring
-from app.tokens.layout import Layout, load_layout
-from app.tokens.record import RecordRules, load_names, load_record_rules
-from app.tokens.reply import MAX_LIFETIME_S, ReplyRules, load_reply_rules
-from app.tokens.request import RequestTemplate, load_request
-from app.tokens.secondary import load_secondary_input
+from app.tokens.oauth.reply import MAX_LIFETIME_S, ReplyRules, load_reply_rules
+from app.tokens.oauth.request import RequestTemplate, load_request
+from app.tokens.store.layout import Layout, load_layout
+from app.tokens.store.record import RecordRules, load_names, load_record_rules
+from app.tokens.store.secondary import load_secondary_input
 from app.tokens.transport import Timeouts
 
 _CLASSES = {

@@ -23,9 +23,11 @@ from app.tokens.errors import (
 )
 from app.tokens.exchange import exchange
 from app.tokens.files import locked
-from app.tokens.freshness import AccessToken
 from app.tokens.grant import Grant, digest
-from app.tokens.history import (
+from app.tokens.job import Job, load_job
+from app.tokens.oauth.access_token import AccessToken
+from app.tokens.oauth.reply import Issued
+from app.tokens.store.history import (
     SUCCEEDED,
     UNFINISHED,
     Attempt,
@@ -34,10 +36,8 @@ from app.tokens.history import (
     SavedReply,
     history_file,
 )
-from app.tokens.job import Job, load_job
-from app.tokens.reply import Issued
-from app.tokens.statefile import Unreadable
-from app.tokens.store import Store, prepare_directories, store_faults
+from app.tokens.store.published import Store, prepare_directories, store_faults
+from app.tokens.store.statefile import Unreadable
 from app.tokens.transport import Reply
 
 _LONGEST_HOLD_OFF_S = 3600

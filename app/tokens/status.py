@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from app.tokens.errors import BY_LABEL, BadConfiguration, TokenError, TryLater, naming
-from app.tokens.history import Attempt, History, history_file
 from app.tokens.job import Job, load_job
-from app.tokens.statefile import Unreadable
-from app.tokens.store import Store, store_faults
+from app.tokens.store.history import Attempt, History, history_file
+from app.tokens.store.published import Store, store_faults
+from app.tokens.store.statefile import Unreadable
 
 
 @dataclass(frozen=True, slots=True)

@@ -10,7 +10,7 @@ import urllib3
 from authlib.integrations.requests_client import OAuth2Session
 
 from app.tokens.errors import BadConfiguration, Interrupted, TokenError
-from app.tokens.request import Request
+from app.tokens.oauth.request import Request
 
 MAX_REPLY_BYTES = 1024 * 1024
 

@@ -11,7 +11,7 @@ from joserfc.jwk import ECKey, OKPKey, RSAKey
 
 from app.auth import KeysUnavailable, TokenRejected, Verifier
 from app.auth.fetch import Download
-from app.auth.keys import KeySetError, parse_key_set
+from app.auth.signing_keys import KeySetError, parse_key_set
 from app.config import AuthSettings
 from app.demo.issuer import Issuer
 

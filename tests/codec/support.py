@@ -4,7 +4,7 @@ from msgspec import Raw
 
 from app.codec.encoder import Encoder
 from app.codec.notes import Notes
-from app.codec.schema import parse_schema
+from app.codec.schema.parse import parse_schema
 
 
 def record(name="R", **fields):

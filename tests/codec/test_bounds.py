@@ -6,13 +6,13 @@ import tracemalloc
 import pytest
 from msgspec import Raw
 
-from app.codec.checker import Checker
-from app.codec.envelope import read_envelope
+from app.codec.binary.checker import Checker
+from app.codec.binary.wire import VARINTS
 from app.codec.errors import InvalidRecord, InvalidSchema, TooLarge
+from app.codec.json.envelope import read_envelope
 from app.codec.limits import MAX_DEPTH, MAX_ITEMS
 from app.codec.notes import Notes
-from app.codec.schema import parse_schema
-from app.codec.wire import VARINTS
+from app.codec.schema.parse import parse_schema
 from tests.codec.support import array, encode, encoder, map_of, parsed, record
 
 LIST = record("Node", next=array("Node"))

@@ -7,10 +7,10 @@ from collections import Counter
 from msgspec import Raw
 
 import schemas
-from app.codec.checker import Checker
+from app.codec.binary.checker import Checker
+from app.codec.binary.recordset import read_record_set
 from app.codec.errors import InvalidRecord, MalformedRecordSet, TooLarge
 from app.codec.notes import Notes
-from app.codec.recordset import read_record_set
 from tests.codec.generated import damaged, evolved, random_schema
 from tests.codec.support import encoder, parsed
 from tests.support.samples import Sampler, avro_datum, framed, record_set

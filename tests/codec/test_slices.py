@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from app.codec.slices import sliced
+from app.codec.json.slices import sliced
 from tests.codec.support import array, encoder, record
 from tests.support.samples import framed, standard_bytes
 

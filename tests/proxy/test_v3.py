@@ -11,7 +11,7 @@ from types import SimpleNamespace
 import lzfse
 import pytest
 
-from app.codec.splitter import Splitter
+from app.codec.json.splitter import Splitter
 from tests.proxy.caller import CLIENT, entries, entry_codes, record_schema, refusal, v3_record
 from tests.support.site import BINARY, HEART_RATE, key, pulse
 

@@ -11,7 +11,7 @@ import lzfse
 import pytest
 import requests
 
-from app.codec.wire import VARINTS
+from app.codec.binary.wire import VARINTS
 from tests.codec.support import array, record
 from tests.support.gateway import Gateway, descendants
 from tests.support.samples import record_set

@@ -10,7 +10,8 @@ import avro.datafile
 import avro.io
 from flask import Flask
 
-from app.tokens import bp, jasypt
+from app.tokens import bp
+from app.tokens.dil import jasypt
 from tests.support.shared import ROOT, shared
 
 KEY = "correct horse battery"

@@ -10,11 +10,11 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from app.tokens import jasypt
+from app.tokens.dil import jasypt
+from app.tokens.dil.syntax import parse_entries
 from app.tokens.errors import BadConfiguration, TokenError
 from app.tokens.job import load_job
 from app.tokens.redaction import redact
-from app.tokens.syntax import parse_entries
 from app.tokens.transport import Reply
 from tests.tokens.home import column, derived, refreshing
 

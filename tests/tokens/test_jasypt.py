@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from app.tokens import jasypt
+from app.tokens.dil import jasypt
 from tests.support.java import classpath, run_java
 from tests.support.shared import shared
 from tests.tokens.home import BAD_CONFIGURATION, KEY, column, dec, enc, parameters

@@ -4,8 +4,8 @@ import os
 
 import pytest
 
+from app.tokens.dil.jobfile import MAX_CHARACTERS, read_properties
 from app.tokens.errors import BadConfiguration
-from app.tokens.jobfile import MAX_CHARACTERS, read_properties
 from tests.tokens.home import BAD_CONFIGURATION, column, derived, enc, parameters, refreshing
 
 

@@ -1,0 +1,1 @@
+"""Binary Avro: checking values, and reading RecordSets and stored keys."""

@@ -1,0 +1,125 @@
+"""Turns a schema into Python that checks binary values without building them.
+
+Generated code moves the position `p` through the bytes `b`. It may skip past their end, since
+the position only grows and the caller compares the last one with the length.
+"""
+
+from collections.abc import Callable
+
+from app.codec.binary.wire import read_sized, read_varint
+from app.codec.generated import Source, indented
+from app.codec.limits import MAX_DEPTH, MAX_ITEMS
+from app.codec.schema.types import Array, Enum, Map, Record, Type, Union, fixed_size
+
+_GIVE_UP = "    raise ValueError"
+
+
+def compile_checker(type_: Type, owner: object) -> Callable[[list[bytes]], list[int]]:
+    """A function that lists the positions of the values that it cannot vouch for."""
+    generator = _Generator()
+    attempt = [
+        "p = 0",
+        *generator.inline(type_),
+        # Every item that is counted here takes a byte, so this also bounds their number.
+        f"if p == len(b) <= {MAX_ITEMS}:",
+        "    continue",
+    ]
+    each = ["try:", *indented(attempt), "except (IndexError, ValueError):", "    pass"]
+    body = ["depth = 1", "doubtful = []", "for index, b in enumerate(values):"]
+    body += [*indented([*each, "doubtful.append(index)"]), "return doubtful"]
+    generator.source.define("check_all(values)", body)
+    check_all: Callable[[list[bytes]], list[int]] = generator.source.load(owner)["check_all"]
+    return check_all
+
+
+class _Generator:
+    def __init__(self) -> None:
+        self.source = Source("checker", read_sized=read_sized, read_varint=read_varint)
+        self._functions: dict[Type, str] = {}
+        self._sizes: dict[Type, int | None] = {}
+
+    def inline(self, type_: Type) -> list[str]:
+        """Like `_lines`, but a record's fields are checked in place."""
+        if not isinstance(type_, Record):
+            return self._lines(type_)
+        lines: list[str] = []
+        run = 0
+        for field in type_.fields.values():
+            size = fixed_size(field.type, self._sizes)
+            if size is None:
+                lines += [*_advance(run), *self._lines(field.type)]
+            run = 0 if size is None else run + size
+        return lines + _advance(run)
+
+    def _lines(self, type_: Type) -> list[str]:
+        if (size := fixed_size(type_, self._sizes)) is not None:
+            return _advance(size)
+        if isinstance(type_, Record | Array | Map):
+            return [f"p = {self._function(type_)}(b, p, depth + 1)"]
+        if isinstance(type_, Union):
+            return self._union(type_)
+        if isinstance(type_, Enum):
+            count = len(type_.symbols)
+            if count <= 64:
+                return [f"if (n := b[p]) & 1 or n >= {2 * count}:", _GIVE_UP, "p += 1"]
+            return ["n, p = read_varint(b, p, 32)", f"if not 0 <= n < {count}:", _GIVE_UP]
+        if type_.name == "boolean":
+            return ["if b[p] > 1:", _GIVE_UP, "p += 1"]
+        if type_.name in ("int", "long"):
+            return _varint(32 if type_.name == "int" else 64)
+        return _sized(is_text=type_.name == "string")
+
+    def _union(self, union: Union) -> list[str]:
+        lines = ["n = b[p]", "p += 1"]
+        for index, branch in enumerate(union.branches[:64]):
+            lines += [f"{'elif' if index else 'if'} n == {2 * index}:"]
+            lines += indented(self._lines(branch))
+        return [*lines, "else:", _GIVE_UP] if union.branches else ["raise ValueError"]
+
+    def _function(self, type_: Record | Array | Map) -> str:
+        if type_ not in self._functions:
+            name = self._functions[type_] = self.source.name("skip")
+            body = self.inline(type_) if isinstance(type_, Record) else self._blocks(type_)
+            guard = [f"if depth > {MAX_DEPTH}:", _GIVE_UP]
+            self.source.define(f"{name}(b, p, depth)", [*guard, *body, "return p"])
+        return self._functions[type_]
+
+    def _blocks(self, type_: Array | Map) -> list[str]:
+        size = fixed_size(type_.items, self._sizes) if isinstance(type_, Array) else None
+        if size == 0:
+            items = ["raise ValueError"]
+        elif size is not None:
+            items = [f"p += count * {size}"]
+        else:
+            key = _sized(is_text=True) if isinstance(type_, Map) else []
+            items = ["for _ in range(count):", *indented(key + self._lines(type_.items))]
+        head = ["count, p = read_varint(b, p)", f"if not 0 < count <= {MAX_ITEMS}:", _GIVE_UP]
+        return ["while b[p]:", *indented(head + items), "p += 1"]
+
+
+def _advance(size: int) -> list[str]:
+    return [f"p += {size}"] if size else []
+
+
+def _varint(bits: int) -> list[str]:
+    lines = []
+    for width in (1, 2, 3):
+        lines += [
+            f"{'if' if width == 1 else 'elif'} b[p + {width - 1}] < 128:",
+            f"    p += {width}",
+        ]
+    return [line.replace("p + 0", "p") for line in lines] + [
+        "else:",
+        f"    p = read_varint(b, p, {bits})[1]",
+    ]
+
+
+def _sized(*, is_text: bool) -> list[str]:
+    decode = ".decode()" if is_text else ""
+    return [
+        "if (n := b[p]) & 0x81:",
+        "    content, p = read_sized(b, p)",
+        *([f"    content{decode}"] if is_text else []),
+        "else:",
+        f"    b[p + 1 : (p := p + 1 + (n >> 1))]{decode}" if is_text else "    p += 1 + (n >> 1)",
+    ]

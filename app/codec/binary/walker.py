@@ -1,0 +1,96 @@
+"""The general path for binary values: finds where one ends, or names the field at fault."""
+
+from app.codec.binary.wire import read_block, read_sized, read_varint
+from app.codec.errors import InvalidRecord
+from app.codec.limits import MAX_DEPTH, MAX_ITEMS, too_deep, too_many_items
+from app.codec.schema.types import (
+    Array,
+    Enum,
+    Map,
+    Record,
+    Type,
+    Union,
+    describe,
+    fixed_size,
+)
+
+
+class Walker:
+    """Walks one key or value."""
+
+    def __init__(self, data: bytes, root: str, sizes: dict[Type, int | None]) -> None:
+        """`sizes` remembers the results of `fixed_size` for the schema."""
+        self._data = data
+        self._path = [root]
+        self._sizes = sizes
+        self._items = 0
+
+    def skip(self, type_: Type, at: int) -> int:
+        """The position after the valid value at `at`."""
+        try:
+            return self._skip(type_, at)
+        except IndexError:
+            ending = ", but the data ends"
+        except ValueError:
+            ending = ""
+        raise InvalidRecord.at("".join(self._path), describe(type_) + ending)
+
+    def _skip(self, type_: Type, at: int) -> int:
+        data = self._data
+        size = fixed_size(type_, self._sizes)
+        if size is not None and at + size <= len(data):
+            return at + size
+        if isinstance(type_, Record | Array | Map):
+            if len(self._path) > MAX_DEPTH:
+                raise too_deep(self._path[0])
+            self._path.append("")
+            at = self._record(type_, at) if isinstance(type_, Record) else self._blocks(type_, at)
+            self._path.pop()
+            return at
+        if size is not None:
+            raise IndexError
+        if isinstance(type_, Union | Enum):
+            index, at = read_varint(data, at, 32)
+            if not 0 <= index < len(type_.branches if isinstance(type_, Union) else type_.symbols):
+                raise ValueError
+            return self.skip(type_.branches[index], at) if isinstance(type_, Union) else at
+        if type_.name in ("int", "long"):
+            return read_varint(data, at, 32 if type_.name == "int" else 64)[1]
+        if type_.name == "boolean":
+            if data[at] > 1:
+                raise ValueError
+            return at + 1
+        content, at = read_sized(data, at)
+        if type_.name == "string":
+            content.decode()
+        return at
+
+    def _record(self, record: Record, at: int) -> int:
+        for name, field in record.fields.items():
+            self._path[-1] = f".{name}"
+            at = self.skip(field.type, at)
+        return at
+
+    def _blocks(self, type_: Array | Map, at: int) -> int:
+        item_size = fixed_size(type_.items, self._sizes) if isinstance(type_, Array) else None
+        seen = 0
+        while True:
+            self._path[-1] = ""
+            count, at, end = read_block(self._data, at)
+            if not count:
+                return at
+            self._items += count
+            if self._items > MAX_ITEMS:
+                raise too_many_items(self._path[0])
+            if item_size is not None:
+                at += count * item_size
+            else:
+                for index in range(seen, seen + count):
+                    self._path[-1] = f"[{index}]"
+                    if isinstance(type_, Map):
+                        key, at = read_sized(self._data, at)
+                        key.decode()
+                    at = self.skip(type_.items, at)
+            seen += count
+            if end is not None and end != at:
+                raise ValueError

@@ -1,0 +1,1 @@
+"""JSON request bodies, and JSON keys and values into Avro."""

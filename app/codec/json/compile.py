@@ -1,0 +1,240 @@
+"""Turns a plan into Python that writes the structs of `typed.py` as Avro.
+
+A flat value is one expression. Any other appends its pieces to `out`, and joins them once. Each
+run of fixed-width fields is one `struct` call. Arrays, unions and records are written in place,
+since a call costs more than most fields do. A record type that is met again gets a function, so
+shared types cannot make the code grow exponentially.
+"""
+
+import struct
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+from msgspec import UNSET
+
+from app.codec.binary.wire import VARINTS
+from app.codec.generated import Source, indented
+from app.codec.json.typed import wrapper_labels
+from app.codec.schema.plan import Branches, Fields, Items, Plan, Scalar, Tagged
+from app.codec.schema.types import BYTES, Enum, Fixed
+
+#: What generated code raises for a value that it leaves to the general path.
+UNUSUAL = (ValueError, KeyError, OverflowError, struct.error)
+#: What the quick writers raise for "NaN", an infinity, or a length past `_LENGTHS`.
+NEEDS_TOLERANCE = (struct.error, IndexError)
+
+_LENGTHS = [VARINTS[length] for length in range(8192)]
+#: Python compiles at most 20 nested loops.
+_DEEPEST_BLOCK = 12
+_PACKED = {
+    ("boolean", "boolean"): "?",
+    ("float", "float"): "f",
+    ("double", "double"): "d",
+    ("int", "double"): "d",
+}
+
+
+class Piece(NamedTuple):
+    code: str
+    #: The `struct` format that packs `code`; none if `code` gives bytes.
+    format: str = ""
+    constant: bool = False
+
+
+#: An expression, or statements that append to `out` themselves.
+Part: TypeAlias = Piece | list[str]
+
+
+class Writers(NamedTuple):
+    one: Callable[[Any], bytes]
+    #: Writes the `value` of each entry of a typed batch.
+    all: Callable[[list[Any]], list[bytes]]
+
+
+class _Buffer(bytearray):
+    """Stands in for a list of pieces, whose joining takes 80 bytes for each."""
+
+    append = bytearray.extend  # type: ignore[assignment]
+
+
+def compile_writers(plan: Plan, prefix: bytes, owner: object) -> tuple[Writers, Writers]:
+    """Quick writers for small texts, and tolerant twins for any size and any number."""
+    generator = _Generator()
+    source = generator.source
+    lines, result = generator.whole([_constant(prefix), *generator.parts(plan, "value", 0)])
+    source.define("write_one(value)", [*lines, f"return {result}"])
+    each = indented(["value = entry.value", *lines, f"values.append({result})"])
+    source.define(
+        "write_all(entries)", ["values = []", "for entry in entries:", *each, "return values"]
+    )
+    quick = source.load(owner, begin=list, join=b"".join, LENGTHS=_LENGTHS)
+    packers = {name: _tolerant(pack) for name, pack in generator.packers.items()}
+    tolerant = source.load(owner, begin=_Buffer, join=bytes, LENGTHS=VARINTS, **packers)
+    return (
+        Writers(quick["write_one"], quick["write_all"]),
+        Writers(tolerant["write_one"], tolerant["write_all"]),
+    )
+
+
+def _tolerant(pack: Callable[..., bytes]) -> Callable[..., bytes]:
+    def pack_tolerantly(*values: object) -> bytes:
+        try:
+            return pack(*values)
+        except struct.error:
+            return pack(*[float(v) if isinstance(v, str) else v for v in values])
+
+    return pack_tolerantly
+
+
+def _constant(data: bytes) -> Piece:
+    return Piece(repr(data), f"{len(data)}s", constant=True)
+
+
+class _Generator:
+    def __init__(self) -> None:
+        self.source = Source("encoder", VARINTS=VARINTS, UNSET=UNSET)
+        self.packers: dict[str, Callable[..., bytes]] = {}
+        self._functions: dict[Plan, str] = {}
+        self._met: set[Fields] = set()
+
+    def whole(self, parts: list[Part]) -> tuple[list[str], str]:
+        """Statements, and the expression that then gives the bytes of all the parts."""
+        parts = self._merged(parts)
+        pieces = [part.code for part in parts if isinstance(part, Piece)]
+        if len(pieces) < len(parts):
+            return ["out = begin()", *self._statements(parts)], "join(out)"
+        if len(pieces) > 3:
+            return [], f"b''.join(({', '.join(pieces)}))"
+        return [], " + ".join(pieces) or "b''"
+
+    def parts(self, plan: Plan, value: str, depth: int) -> list[Part]:
+        """`depth` counts the blocks that the code will stand in."""
+        if isinstance(plan, Scalar):
+            return self._scalar(plan, value)
+        if isinstance(plan, Tagged):
+            return [_constant(plan.tag), *self.parts(plan.inner, value, depth)]
+        if depth > _DEEPEST_BLOCK or plan in self._met:
+            return [[f"{self._function(plan)}({value}, out)"]]
+        if isinstance(plan, Fields):
+            return self._fields(plan, value, depth)
+        if isinstance(plan, Items):
+            return [self._items(plan, value, depth + 1), _constant(b"\0")]
+        if len(wrapper_labels(plan.source)) == 1:
+            return self._only_branch(plan, value, depth + 1)
+        return [self._choose_branch(plan, value, depth + 2)]
+
+    def _statements(self, parts: list[Part]) -> list[str]:
+        lines = []
+        for part in self._merged(parts):
+            lines += [f"out.append({part.code})"] if isinstance(part, Piece) else part
+        return lines
+
+    def _block(self, plan: Plan, value: str, depth: int) -> list[str]:
+        return indented(self._statements(self.parts(plan, value, depth)))
+
+    def _merged(self, parts: list[Part]) -> list[Part]:
+        merged: list[Part] = []
+        run: list[Piece] = []
+        for part in [*parts, None]:
+            if isinstance(part, Piece) and part.format:
+                run.append(part)
+                continue
+            if run:
+                merged.append(self._packed(run))
+                run = []
+            if part:
+                merged.append(part)
+        return merged
+
+    def _packed(self, run: list[Piece]) -> Piece:
+        if all(piece.constant for piece in run):
+            return Piece(" ".join(piece.code for piece in run))
+        pack = struct.Struct("<" + "".join(piece.format for piece in run)).pack
+        name = self.source.bind("pack", pack)
+        self.packers[name] = pack
+        return Piece(f"{name}({', '.join(piece.code for piece in run)})")
+
+    def _function(self, plan: Plan) -> str:
+        if plan not in self._functions:
+            name = self._functions[plan] = self.source.name("write")
+            if isinstance(plan, Fields):
+                parts = self._fields(plan, "value", 0)
+            else:
+                parts = self.parts(plan, "value", 0)
+            self.source.define(f"{name}(value, out)", self._statements(parts))
+        return self._functions[plan]
+
+    def _fields(self, plan: Fields, value: str, depth: int) -> list[Part]:
+        self._met.add(plan)
+        parts: list[Part] = []
+        for step in plan.steps:
+            if isinstance(step, bytes):
+                parts.append(_constant(step))
+            else:
+                parts += self.parts(step[1], f"{value}.f{step[0]}", depth)
+        return parts + [
+            [f"{self._function(check)}({value}.f{at}, begin())"] for at, check in plan.dropped
+        ]
+
+    def _scalar(self, plan: Scalar, value: str) -> list[Part]:
+        sent = plan.source
+        if isinstance(sent, Enum):
+            table = {symbol: plan.encode(index) for symbol, index in sent.symbols.items()}
+            return [Piece(f"{self.source.bind('symbols', table)}[{value}]")]
+        if isinstance(sent, Fixed) or sent == BYTES:
+            return [Piece(f"{self.source.bind('encode', plan.encode)}({value}.encode('latin-1'))")]
+        pair = sent.name, plan.target.name
+        if pair in _PACKED:
+            return [Piece(value, _PACKED[pair])]
+        if pair in (("int", "int"), ("int", "long"), ("long", "long")):
+            return [Piece(f"VARINTS[{value}]")]
+        if pair == ("string", "string"):
+            return self._text(value)
+        if pair == ("null", "null"):
+            return []
+        return [Piece(f"{self.source.bind('encode', plan.encode)}({value})")]
+
+    def _text(self, value: str) -> list[Part]:
+        text = self.source.name("text")
+        return [Piece(f"LENGTHS[len({text} := {value}.encode())]"), Piece(text)]
+
+    def _items(self, plan: Items, value: str, depth: int) -> list[str]:
+        items, key, item = map(self.source.name, ("items", "key", "item"))
+        loop = (
+            f"for {key}, {item} in {items}.items():" if plan.is_map else f"for {item} in {items}:"
+        )
+        each = (self._text(key) if plan.is_map else []) + self.parts(plan.each, item, depth)
+        block = [f"out.append(LENGTHS[len({items})])", loop, *indented(self._statements(each))]
+        return [f"if {items} := {value}:", *indented(block)]
+
+    def _only_branch(self, plan: Branches, value: str, depth: int) -> list[Part]:
+        branch = plan.plans[wrapper_labels(plan.source)[0][1]]
+        if plan.source.null is None:
+            return self.parts(branch, f"{value}.b0", depth)
+        held = self.source.name("held")
+        is_null = f"({held} := {value}) is None or ({held} := {held}.b0) is None"
+        null = self._merged(self.parts(plan.plans[plan.source.null], "None", depth))
+        parts = self._merged(self.parts(branch, held, depth))
+        # As an expression, it spares a flat record its list. In a loop, appending is quicker.
+        if depth == 1 and all(isinstance(part, Piece) for part in null + parts):
+            return [Piece(f"({self.whole(null)[1]} if {is_null} else {self.whole(parts)[1]})")]
+        absent, present = (indented(self._statements(each)) for each in (null, parts))
+        return [[f"if {is_null}:", *absent, "else:", *present]]
+
+    def _choose_branch(self, plan: Branches, value: str, depth: int) -> list[str]:
+        """A wrapper must set exactly one of its fields. In a nullable union, that may be null."""
+        labels, null = wrapper_labels(plan.source), plan.source.null
+        wrapper, held = map(self.source.name, ("wrapper", "held"))
+        absent = [] if null is None else self._block(plan.plans[null], "None", depth)
+        cases = [(f"{wrapper} is None", absent)] if absent else []
+        for at, (_, index) in enumerate(labels):
+            body = self._block(plan.plans[index], held, depth)
+            if absent:
+                body = indented([f"if {held} is None:", *absent, "else:", *body])
+            rivals = [f"{wrapper}.b{n} is not UNSET" for n in range(at + 1, len(labels))]
+            check = [f"    if {' or '.join(rivals)}:", "        raise ValueError"] if rivals else []
+            cases.append((f"({held} := {wrapper}.b{at}) is not UNSET", check + body))
+        lines = [f"{wrapper} = {value}"]
+        for at, (test, body) in enumerate(cases):
+            lines += [f"{'elif' if at else 'if'} {test}:", *body]
+        return [*lines, "else:", "    raise ValueError"] if cases else ["raise ValueError"]

@@ -1,0 +1,57 @@
+"""Cuts a body in the usual form into small arrays of records, without parsing it.
+
+Decoding a slice at a time keeps the work in the processor's cache, and its memory small whatever
+the body's size. The cuts are guesses, but the decoder proves them: a slice that starts at a record
+and parses as an array also ends at one.
+"""
+
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import msgspec
+
+from app.codec.json.envelope import Int32
+
+_SLICE_BYTES = 12 * 1024
+_LONGEST_FRAME_BYTES = 1024
+_FIRST_MEMBER = re.compile(rb'\s*\{\s*"(key|value)"')
+_BETWEEN = {name: re.compile(rb',\s*\{\s*"%b"' % name) for name in (b"key", b"value")}
+
+
+class _Frame(msgspec.Struct, forbid_unknown_fields=True, gc=False):
+    key_schema_id: Int32
+    value_schema_id: Int32
+    records: tuple[()]
+
+
+_decode_frame = msgspec.json.Decoder(_Frame).decode
+
+
+class Sliced(NamedTuple):
+    key_schema_id: int
+    value_schema_id: int
+    slices: Iterator[bytes]
+
+
+def sliced(body: bytes) -> Sliced | None:
+    """None unless the body is two schema ids and a list of records, with no other member."""
+    start, end = body.find(b"[", 0, _LONGEST_FRAME_BYTES) + 1, body.rfind(b"]")
+    first = _FIRST_MEMBER.match(body, start)
+    if not (start and first and start < end > len(body) - _LONGEST_FRAME_BYTES):
+        return None
+    try:
+        frame = _decode_frame(body[:start] + body[end:])
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        return None
+    slices = _slices(body, start, end, _BETWEEN[first[1]])
+    return Sliced(frame.key_schema_id, frame.value_schema_id, slices)
+
+
+def _slices(body: bytes, start: int, end: int, between: re.Pattern[bytes]) -> Iterator[bytes]:
+    view = memoryview(body)
+    while start < end:
+        found = between.search(body, start + _SLICE_BYTES, end)
+        stop = found.start() if found else end
+        yield b"".join((b"[", view[start:stop], b"]"))
+        start = stop + 1

@@ -1,0 +1,81 @@
+"""Cuts concatenated JSON objects apart as their bytes arrive."""
+
+import re
+from collections.abc import Iterator
+
+from app.codec.errors import MalformedJson, TooLarge
+from app.codec.json.envelope import BOM
+from app.codec.limits import MAX_ITEMS
+
+# Files that were joined into one stream may each start with a byte order mark.
+_SPACE = re.compile(rb"(?:\s++|%b)*+" % BOM)
+# Up to the next brace, or the quote of a string that has not ended yet.
+_TO_BRACE = re.compile(rb'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
+_STRING_REST = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+#: Enough for a key and a value at their limits.
+_MOST_OBJECTS = 2 * MAX_ITEMS
+
+
+class Splitter:
+    def __init__(self, most_bytes: int) -> None:
+        self._most_bytes = most_bytes
+        #: Starts with the object that is under way.
+        self._buffer = bytearray()
+        self._at = self._depth = self._objects = 0
+        self._in_string = False
+
+    @property
+    def held_bytes(self) -> int:
+        return len(self._buffer)
+
+    def feed(self, piece: bytes) -> Iterator[bytes]:
+        """The objects that this piece completes."""
+        buffer = self._buffer
+        buffer += piece
+        while self._depth or self._begin():
+            ended = self._scan()
+            if self._at > self._most_bytes:
+                raise TooLarge(f"A record is over {self._most_bytes} bytes (server.maxRequestSize)")
+            if not ended:
+                return
+            text = bytes(buffer[: self._at])
+            del buffer[: self._at]
+            yield text
+
+    def finish(self) -> None:
+        if self._buffer:
+            raise MalformedJson("The stream ends inside a record")
+
+    def _begin(self) -> bool:
+        buffer = self._buffer
+        del buffer[: _end(_SPACE, buffer, 0)]
+        if len(buffer) < len(BOM) and BOM.startswith(buffer):
+            return False
+        if not buffer.startswith(b"{"):
+            raise MalformedJson("A stream is JSON objects one after another, and not an array")
+        self._at = self._depth = self._objects = 1
+        return True
+
+    def _scan(self) -> bool:
+        buffer = self._buffer
+        while self._depth:
+            self._at = _end(_STRING_REST if self._in_string else _TO_BRACE, buffer, self._at)
+            mark = buffer[self._at : self._at + 1]
+            if mark == b'"':
+                self._in_string = not self._in_string
+            elif mark == b"}":
+                self._depth -= 1
+            elif mark == b"{":
+                self._depth += 1
+                self._objects += 1
+                if self._objects > _MOST_OBJECTS:
+                    raise TooLarge(f"A record holds more than {MAX_ITEMS} items")
+            else:
+                return False
+            self._at += 1
+        return True
+
+
+def _end(pattern: re.Pattern[bytes], buffer: bytearray, at: int) -> int:
+    found = pattern.match(buffer, at)
+    return found.end() if found else at

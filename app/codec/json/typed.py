@@ -1,0 +1,99 @@
+"""msgspec types that decode Avro's standard JSON form and refuse every other spelling.
+
+Record fields are named `f0`, `f1`, ... by position; a union wrapper has `b0`, `b1`, ... in the
+order of `wrapper_labels`.
+"""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import UNSET, Meta
+
+from app.codec.schema.types import (
+    INTEGER_RANGES,
+    NO_DEFAULT,
+    Array,
+    Enum,
+    Fixed,
+    Map,
+    Primitive,
+    Record,
+    Type,
+    Union,
+    null_of,
+)
+
+_REAL = float | Literal["NaN", "Infinity", "-Infinity"]
+_PRIMITIVES: dict[str, Any] = {
+    "null": type(None),
+    "boolean": bool,
+    "float": _REAL,
+    "double": _REAL,
+    "string": str,
+    "bytes": str,
+    **{name: Annotated[int, Meta(ge=r[0], le=r[-1])] for name, r in INTEGER_RANGES.items()},
+}
+
+
+def wrapper_labels(union: Union) -> list[tuple[str, int]]:
+    """The labels that the typed wrapper knows, each with the index of its branch."""
+    return [(label, index) for label, index in union.labels.items() if index != union.null]
+
+
+def typed(type_: Type, records: dict[Record, Any]) -> Any:
+    match type_:
+        case Primitive():
+            return _PRIMITIVES[type_.name]
+        case Fixed():
+            return Annotated[str, Meta(min_length=type_.size, max_length=type_.size)]
+        case Enum():
+            return Literal[tuple(type_.symbols)] if type_.symbols else str
+        case Array():
+            return list.__class_getitem__(typed(type_.items, records))
+        case Map():
+            return dict.__class_getitem__((str, typed(type_.items, records)))
+        case Record():
+            return records.get(type_) or _record(type_, records)
+    return _union(type_, records)
+
+
+def typed_entries(value_type: Any) -> Any:
+    """A list of records that each have a key, a value and no other member."""
+    entry = _struct([("key", msgspec.Raw), ("value", value_type)], ["key", "value"])
+    return list.__class_getitem__(entry)
+
+
+def _struct(fields: list[Any], names: list[str]) -> Any:
+    return msgspec.defstruct(
+        "Typed",
+        fields,
+        rename={field[0]: name for field, name in zip(fields, names, strict=True)},
+        kw_only=True,
+        forbid_unknown_fields=True,
+        gc=False,
+    )
+
+
+def _record(record: Record, records: dict[Record, Any]) -> Any:
+    fields: list[Any] = []
+    for at, field in enumerate(record.fields.values()):
+        null = null_of(field.type)
+        # Any other default is left to the general path, which counts its use.
+        null_if_absent = null is not NO_DEFAULT and field.default in (null, NO_DEFAULT)
+        fields.append((f"f{at}", Any, None) if null_if_absent else (f"f{at}", Any))
+    struct = records[record] = _struct(fields, list(record.fields))
+    # Set afterwards, so that a field can have the record's own type.
+    for at, field in enumerate(record.fields.values()):
+        struct.__annotations__[f"f{at}"] = typed(field.type, records)
+    return struct
+
+
+def _union(union: Union, records: dict[Record, Any]) -> Any:
+    labels = wrapper_labels(union)
+    fields: list[Any] = []
+    for at, (_, index) in enumerate(labels):
+        branch = typed(union.branches[index], records)
+        field = f"b{at}", branch if union.null is None else branch | None
+        fields.append(field if len(labels) == 1 else (*field, UNSET))
+    wrapper = _struct(fields, [label for label, _ in labels])
+    return wrapper if union.null is None else wrapper | None

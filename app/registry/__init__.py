@@ -1,0 +1,1 @@
+"""The client of the schema registry, and its cache."""

@@ -1,0 +1,1 @@
+"""DIL's formats: job files, output columns and jasypt's encrypted values."""

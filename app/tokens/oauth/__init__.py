@@ -1,0 +1,1 @@
+"""The OAuth2 protocol: building requests, sending them and reading the replies."""

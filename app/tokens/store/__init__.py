@@ -1,0 +1,1 @@
+"""What a job keeps on disk: the published Avro store and the private state."""

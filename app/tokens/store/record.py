@@ -1,0 +1,214 @@
+"""Makes the one record that consumers read from an accepted reply. No I/O."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import avro.schema
+
+from app.tokens.dil.columns import (
+    AVRO_NAME,
+    DATE_KINDS,
+    Column,
+    avro_name,
+    avro_schema,
+    infer_columns,
+    parse_columns,
+    scalar_kind,
+)
+from app.tokens.dil.conversion import Converter, clean_keys_deeply
+from app.tokens.dil.dates import date_format, time_zone
+from app.tokens.dil.master_keys import Keyring
+from app.tokens.dil.properties import Properties
+from app.tokens.documents import as_text, at_path, fold, is_scalar, map_strings, text_member, walk
+from app.tokens.errors import BadConfiguration, blaming
+from app.tokens.oauth.reply import Issued, secrets_in
+from app.tokens.redaction import DISTINCTIVE_LENGTH
+from app.tokens.store.derived import DerivedField, load_derived_fields
+
+# DIL drops a record with a line break in any column, and `ENC(..)` cannot carry the others.
+_CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
+
+
+@dataclass(frozen=True, slots=True)
+class RecordRules:
+    table: str
+    namespace: str
+    columns: tuple[Column, ...] | None
+    inferred_kinds: Mapping[str, str]
+    derived: tuple[DerivedField, ...]
+    encrypted_paths: tuple[str, ...]
+    converter: Converter
+
+    def likely_token_paths(self) -> list[str]:
+        """Where a job that has no `access_token` evidently expects its token."""
+        sources = [item.source for item in self.derived if item.column.name == "access_token"]
+        return [
+            path
+            for path in (*sources, *self.encrypted_paths)
+            if not fold(path).endswith(("refreshtoken", "idtoken"))
+        ]
+
+    def check_holds(self, token_paths: Iterable[str]) -> None:
+        """Refuse a schema that would drop the token, before one is spent to find out."""
+        if self.columns is None:
+            return
+        names = {fold(column.name) for column in self.columns}
+        names.update(fold(step) for item in self.derived for step in item.source.split("."))
+        if not any(fold(path.partition(".")[0]) in names for path in token_paths):
+            raise BadConfiguration(
+                "ms.output.schema: has no column for the access token; "
+                "add access_token or set sluicegate.access.token.field"
+            )
+
+    def build(
+        self,
+        issued: Issued,
+        keyring: Keyring,
+        parameters: Mapping[str, Any],
+        refresh_token: str | None,
+    ) -> tuple[avro.schema.Schema, dict[str, Any]]:
+        record = self._with_refresh_token(issued.record, refresh_token)
+        encrypt = cache(lambda text: keyring.encrypt(_CONTROLS.sub(" ", text)))
+        derived_names = {item.column.name for item in self.derived}
+        listed = [path for path in self.encrypted_paths if path not in derived_names]
+        secrets = {*secrets_in([issued.document, record]), *keyring.revealed.values()}
+        secrets.update(as_text(_listed_value(record, path)) for path in listed)
+        secrets.add(refresh_token or "")
+        always = set(secrets_in(record))
+
+        def holds_secret(text: str) -> bool:
+            distinctive = (secret for secret in secrets if len(secret) >= DISTINCTIVE_LENGTH)
+            return bool(keyring.keys) and (
+                text in always or any(secret in text for secret in distinctive)
+            )
+
+        protected = map_strings(
+            record, lambda text: encrypt(text) if holds_secret(text) else _CONTROLS.sub(" ", text)
+        )
+        for path in listed:
+            parent, _, name = path.rpartition(".")
+            holder = at_path(protected, parent) if parent else protected
+            holder[name] = encrypt(as_text(at_path(record, path)))
+
+        columns = self.columns or infer_columns([clean_keys_deeply(protected)], self.inferred_kinds)
+        columns = tuple(column for column in columns if column.name not in derived_names)
+        with blaming("ms.output.schema" if self.columns else "ms.data.default.type"):
+            kept = {key: item for key, item in protected.items() if key not in derived_names}
+            row: dict[str, Any] = self.converter.convert(kept, self._record_of(columns))
+
+        for item in self.derived:
+            name = item.column.name
+            with blaming(f"ms.derived.fields: {name}"):
+                source = item.source_text(issued, parameters)
+                value = item.value(source)
+                secret = holds_secret(source) or (keyring.keys and source in secrets)
+                if secret or name in self.encrypted_paths:
+                    if item.column.kind != "string":
+                        raise ValueError("copies a secret, so its type must be string or regexp")
+                    value = encrypt(as_text(value))
+                elif isinstance(value, str):
+                    value = _CONTROLS.sub(" ", value)
+                row[name] = self.converter.convert(value, item.column, "its value")
+
+        forms = [issued.token.secret, *([encrypt(issued.token.secret)] if keyring.keys else [])]
+        if not any(value in (form, form.encode()) for value in walk(row) for form in forms):
+            raise BadConfiguration("ms.output.schema: no string column receives the access token")
+        return self.schema(columns), row
+
+    def schema(self, columns: tuple[Column, ...]) -> avro.schema.Schema:
+        derived = {item.column.name: item.column for item in self.derived}
+        own = (column for column in columns if column.name not in derived)
+        with blaming("ms.output.schema"):
+            return avro_schema(self._record_of((*own, *derived.values())), self.namespace)
+
+    def _record_of(self, columns: tuple[Column, ...]) -> Column:
+        return Column(self.table, "record", type_name=self.table, members=columns)
+
+    def _with_refresh_token(self, record: dict[str, Any], token: str | None) -> dict[str, Any]:
+        """A reply without a refresh token means that the earlier one still holds."""
+        if not token or text_member(record, "refresh_token"):
+            return record
+        expected = [*(column.name for column in self.columns or ()), *self.encrypted_paths]
+        return record | {name: token for name in expected if fold(name) == "refreshtoken"}
+
+
+def _listed_value(record: dict[str, Any], path: str) -> Any:
+    value: Any = record
+    for step in path.split("."):
+        value = value.get(step) if isinstance(value, dict) else None
+    if not is_scalar(value):
+        raise BadConfiguration(f"ms.encryption.fields: {path} matches no text in the reply")
+    return value
+
+
+def load_names(properties: Properties) -> tuple[str, str]:
+    """The namespace and the table. Being Avro names, they are safe in a path too."""
+    table = properties.required("extract.table.name")
+    namespace = properties.text("extract.namespace")
+    for key, names in (
+        ("extract.table.name", [table]),
+        ("extract.namespace", namespace.split(".") if namespace else []),
+    ):
+        if not all(map(AVRO_NAME.fullmatch, names)):
+            raise BadConfiguration(f"{key}: must be an Avro name, of letters, digits and _")
+    return namespace, table
+
+
+def load_record_rules(
+    properties: Properties, keyring: Keyring, parameters: Mapping[str, Any]
+) -> RecordRules:
+    namespace, table = load_names(properties)
+    definitions = properties.json("ms.output.schema", list[Any], "[]")
+    with blaming("ms.output.schema"):
+        columns = parse_columns(definitions) or None
+    overrides = properties.json("ms.data.default.type", dict[str, str], "{}")
+    with blaming("ms.data.default.type"):
+        kinds = {avro_name(name): scalar_kind(kind) for name, kind in overrides.items()}
+    rules = RecordRules(
+        table,
+        namespace,
+        columns,
+        kinds,
+        load_derived_fields(properties, parameters),
+        tuple(properties.json("ms.encryption.fields", list[str], "[]")),
+        _converter(properties),
+    )
+    rules.schema(columns or ())
+    if properties.text("ms.schema.cleansing"):
+        properties.warnings.append(
+            "ms.schema.cleansing: is ignored; each character that Avro forbids in a name becomes _"
+        )
+    for path in rules.encrypted_paths:
+        with blaming("ms.encryption.fields"):
+            if not keyring.keys:
+                raise ValueError("encrypting needs encrypt.key.loc")
+            if columns:
+                _check_encryptable(path, (*(item.column for item in rules.derived), *columns))
+    return rules
+
+
+def _check_encryptable(path: str, columns: tuple[Column, ...]) -> None:
+    for step in path.split("."):
+        column = next((column for column in columns if column.name == avro_name(step)), None)
+        if column is None:
+            raise ValueError(f"{path} is not in ms.output.schema")
+        if column.nullable:
+            raise ValueError(f"{path} must not be nullable in ms.output.schema")
+        kind, columns = column.kind, column.members if column.kind == "record" else ()
+    if kind != "string":
+        raise ValueError(f"{path} must be a string in ms.output.schema")
+
+
+def _converter(properties: Properties) -> Converter:
+    with blaming("converter.avro.date.timezone"):
+        zone = time_zone(properties.text("converter.avro.date.timezone", "UTC"))
+    formats = {}
+    for kind in DATE_KINDS:
+        key = f"converter.avro.{kind}.format"
+        default = "HH:mm:ss" if kind == "time" else "yyyy-MM-dd HH:mm:ss"
+        with blaming(key):
+            formats[kind] = date_format(properties.text(key, default), zone)
+    return Converter(formats, properties.flag("ms.enable.schema.based.filtering", True))
