@@ -7,6 +7,7 @@ from app.demo.broker import Broker
 from app.demo.issuer import Issuer
 from app.demo.registry import Registry
 from app.ingest.pool_config import pool_config
+from tests.support.keycloak import Keycloak
 from tests.support.site import Site
 from workers.pool import Pool
 
@@ -46,3 +47,9 @@ def make_client(settings_with, pool):
 @pytest.fixture
 def topic(site):
     return site.topic()
+
+
+@pytest.fixture(scope="session")
+def keycloak(tmp_path_factory):
+    with Keycloak(tmp_path_factory.mktemp("keycloak")) as server:
+        yield server

@@ -4,7 +4,16 @@ Every command imports this package, so HTTP, Avro and the ciphers load only at f
 """
 
 from app.tokens.auth import TokenAuth
-from app.tokens.cli import bp
+from app.tokens.commands import bp
 from app.tokens.errors import AuthoriseAgain, BadConfiguration, TokenError, TryLater
+from app.tokens.reader import PublishedToken
 
-__all__ = ["AuthoriseAgain", "BadConfiguration", "TokenAuth", "TokenError", "TryLater", "bp"]
+__all__ = [
+    "AuthoriseAgain",
+    "BadConfiguration",
+    "PublishedToken",
+    "TokenAuth",
+    "TokenError",
+    "TryLater",
+    "bp",
+]

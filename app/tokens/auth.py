@@ -14,7 +14,7 @@ from app.tokens.errors import one_line
 if TYPE_CHECKING:
     from requests import PreparedRequest, Response
 
-    from app.tokens.keeper import Result
+    from app.tokens.grants.refresh import RefreshResult
 
 _log = logging.getLogger(__name__)
 _PAUSE_S = 30
@@ -30,12 +30,12 @@ class TokenAuth:
         self._job_file = Path(job_file).absolute()
         self._min_valid_s = min_valid_s
         self._lock = threading.Lock()
-        self._last: Result | None = None
+        self._last: RefreshResult | None = None
         self._paused_until_epoch_s = 0.0
         self._renewal_refused_at_epoch_s = 0.0
 
     def token(self) -> str:
-        """A valid access token, refreshed first if it is due."""
+        """Return a valid access token, and refresh it first if it is due."""
         return self._token(rejected=None)
 
     def __call__(self, request: PreparedRequest) -> PreparedRequest:
@@ -44,30 +44,33 @@ class TokenAuth:
         return request
 
     def _token(self, rejected: str | None) -> str:
-        from app.tokens.grant import digest
-        from app.tokens.keeper import Demand, keep
+        from app.tokens.grants.refresh import RefreshOptions, refresh_job
+        from app.tokens.store.grant import digest
 
         with self._lock:
             last = self._last
             if last is None or last.token.secret == rejected or self._is_due(last):
-                demand = Demand(
+                options = RefreshOptions(
                     min_valid_s=self._min_valid_s,
                     tolerate_outage=True,
                     rejected=digest(rejected) if rejected else None,
                 )
-                last = self._last = keep(self._job_file, demand)
-                pause_s = _PAUSE_S if last.action == "kept" else 0
+                last = self._last = refresh_job(self._job_file, options)
+                # Neither an outage nor a token that is born expired may cost a request per call.
+                pause_s = _PAUSE_S if last.action == "kept" or last.token.has_no_life else 0
                 self._paused_until_epoch_s = time.time() + pause_s
                 for warning in last.run_warnings:
                     _log.warning("%s", one_line(f"{self._job_file}: {warning}"))
             return last.token.secret
 
-    def _is_due(self, last: Result) -> bool:
+    def _is_due(self, last: RefreshResult) -> bool:
         # A token of unknown life serves until the API refuses it.
         if last.token.expires_at_epoch_s is None:
             return False
         now = time.time()
         paused = now < self._paused_until_epoch_s
+        if last.token.has_no_life:
+            return not paused
         return not last.token.is_fresh(
             now, (self._min_valid_s or 0) if paused else last.min_valid_s
         )

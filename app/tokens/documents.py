@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from typing import Any
 
 import msgspec
@@ -11,7 +12,7 @@ MAX_DEPTH = 32
 
 
 def parse_json(text: str) -> Any:
-    """Strict JSON, shallow enough for every recursive walk. Errors quote none of the text."""
+    """Parse strict JSON that is shallow enough to walk. Errors quote none of the text."""
     too_deep = ValueError(f"JSON is nested deeper than {MAX_DEPTH} levels")
     try:
         document = msgspec.json.decode(text)
@@ -22,9 +23,9 @@ def parse_json(text: str) -> Any:
     level = [document]
     for _ in range(MAX_DEPTH + 1):
         level = [child for value in level for child in _children(value)]
-    if level:
-        raise too_deep
-    return document
+        if not level:
+            return document
+    raise too_deep
 
 
 def _children(value: Any) -> list[Any]:
@@ -34,7 +35,7 @@ def _children(value: Any) -> list[Any]:
 
 
 def walk(value: Any) -> Iterator[Any]:
-    """The value and everything inside it, in document order."""
+    """Yield the value and everything inside it, in document order."""
     yield value
     for child in _children(value):
         yield from walk(child)
@@ -74,13 +75,14 @@ def as_text(value: Any) -> str:
     return json.dumps(value, ensure_ascii=False, separators=(",", ":"))
 
 
+@lru_cache(maxsize=1024)
 def fold(name: str) -> str:
-    """The form that `refresh_token`, `refreshToken` and `Refresh-Token` have in common."""
+    """Return the form that `refresh_token`, `refreshToken` and `Refresh-Token` have in common."""
     return re.sub("[^a-z0-9]", "", name.lower())
 
 
 def member(value: Any, name: str) -> Any:
-    """An object's member under any spelling of `name`, or None."""
+    """Return an object's member under any spelling of `name`, or None."""
     if not isinstance(value, dict):
         return None
     if name in value:

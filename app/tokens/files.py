@@ -1,8 +1,11 @@
 """File operations that keep secrets private and survive a crash."""
 
+import ast
 import fcntl
 import os
 import stat
+import tempfile
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -37,12 +40,12 @@ PRIVATE_FILE = Access(0o600)
 PRIVATE_DIRECTORY = Access(0o700)
 
 
-def read_text(path: Path, limit: int) -> str:
+def read_text(path: Path, limit: int, encoding: str = "utf-8-sig") -> str:
     """Read a file that a person wrote. Raises ValueError, which quotes none of it."""
     try:
         if not stat.S_ISREG(path.stat().st_mode):
             raise ValueError("is not a regular file")
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open(encoding=encoding) as file:
             text = file.read(limit + 1)
     except OSError as error:
         raise ValueError(f"cannot be read: {error.strerror}") from None
@@ -55,6 +58,8 @@ def read_text(path: Path, limit: int) -> str:
 
 def make_directories(path: Path, access: Access) -> None:
     """Create what is missing of `path`. Directories that exist keep their access."""
+    if path.is_dir():
+        return
     for directory in reversed([path, *path.parents]):
         if directory.is_dir():
             continue
@@ -67,7 +72,7 @@ def make_directories(path: Path, access: Access) -> None:
         try:
             access.apply(directory)
         except OSError:
-            # Left in place, it would never be given its group.
+            # If the directory stayed, a later run would never give it its group.
             directory.rmdir()
             raise
         sync_directory(directory.parent)
@@ -105,20 +110,94 @@ def rename_durably(source: Path, target: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path, timeout_s: float) -> Iterator[None]:
-    """Exclude other threads and processes. The kernel frees the lock of one that is killed."""
+def _draft(path: Path, content: bytes, like: Path | None) -> Iterator[Path]:
+    """Write a hidden file beside `path`. It is private, or has the owner and mode of `like`."""
+    descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
+    os.close(descriptor)
+    draft = Path(name)
+    try:
+        write_durably(draft, content)
+        if like:
+            model = like.stat()
+            os.chown(draft, model.st_uid, model.st_gid)
+            draft.chmod(stat.S_IMODE(model.st_mode))
+        yield draft
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def create_file(path: Path, content: bytes, *, like: Path | None = None) -> None:
+    """Create a file whole or not at all. Raises FileExistsError rather than replace one."""
+    with _draft(path, content, like) as draft:
+        os.link(draft, path)
+    sync_directory(path.parent)
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Replace a file's content in one step, keeping its owner, its mode and any link to it."""
+    target = Path(os.path.realpath(path))
+    with _draft(target, content, target if target.exists() else None) as draft:
+        rename_durably(draft, target)
+
+
+def encode_path(path: Path | str) -> str:
+    """Write a path as ASCII text for the state. File names need not be valid UTF-8."""
+    return ascii(os.fspath(path))
+
+
+def decode_path(text: str) -> Path:
+    return Path(ast.literal_eval(text))
+
+
+class LockBusy(TryLater):
+    """Another run holds the lock."""
+
+
+@contextmanager
+def locked(path: Path, timeout_s: float, stop: threading.Event | None = None) -> Iterator[None]:
+    """Exclude other threads and processes. The kernel frees the lock of one that is killed.
+
+    The holder may delete the lock file as its last step.
+    """
     deadline = time.monotonic() + timeout_s
-    with _open_private(path) as file:
-        while True:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-                break
-            except BlockingIOError:
-                if time.monotonic() >= deadline:
-                    raise TryLater(f"another run has held {path} for {timeout_s:g} s") from None
+    while True:
+        with _open_private(path) as file:
+            while not _try_lock(file):
+                if time.monotonic() >= deadline or (stop and stop.is_set()):
+                    raise LockBusy(f"another run has held {path} for up to {timeout_s:g} s")
                 time.sleep(_LOCK_POLL_S)
-        try:
-            yield
-        finally:
-            # Closing is not enough if the application has forked meanwhile.
-            fcntl.flock(file, fcntl.LOCK_UN)
+            try:
+                # A lock on a file that the last holder deleted would exclude nobody.
+                if _is_at(file, path):
+                    yield
+                    return
+            finally:
+                # Closing is not enough if the application has forked meanwhile.
+                fcntl.flock(file, fcntl.LOCK_UN)
+
+
+@contextmanager
+def locked_directory(path: Path) -> Iterator[None]:
+    """Exclude others who lock this directory, without leaving a lock file in it."""
+    descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        if not _try_lock(descriptor):
+            raise LockBusy(f"another run is changing a key in {path}")
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _is_at(file: BinaryIO, path: Path) -> bool:
+    try:
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except FileNotFoundError:
+        return False
+
+
+def _try_lock(file: BinaryIO | int) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True

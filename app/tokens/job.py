@@ -1,18 +1,21 @@
 """A job file, checked as far as is possible without sending anything."""
 
-from collections.abc import Mapping
+import stat
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
-from app.tokens.dil.jobfile import read_properties
-from app.tokens.dil.master_keys import Keyring, load_keyring
-from app.tokens.errors import BadConfiguration
+from app.tokens.dil.jobfile import DefaultsFinder, find_defaults, read_properties
+from app.tokens.dil.master_keys import MasterKeys, load_master_keys
+from app.tokens.errors import TokenError, as_token_error
+from app.tokens.oauth.endpoints import Endpoints, load_endpoints
 from app.tokens.oauth.reply import MAX_LIFETIME_S, ReplyRules, load_reply_rules
 from app.tokens.oauth.request import RequestTemplate, load_request
+from app.tokens.oauth.transport import Timeouts
 from app.tokens.store.layout import Layout, load_layout
 from app.tokens.store.record import RecordRules, load_names, load_record_rules
 from app.tokens.store.secondary import load_secondary_input
-from app.tokens.transport import Timeouts
 
 _CLASSES = {
     "source.class": "com.linkedin.cdi.source.HttpSource",
@@ -24,53 +27,84 @@ _CLASSES = {
 @dataclass(frozen=True, slots=True)
 class Job:
     path: Path
-    keyring: Keyring
+    # These are the job file, its includes and its defaults.
+    files: tuple[str, ...]
+    master_keys: MasterKeys
     request: RequestTemplate
+    # This is the scheme, host and port of the token endpoint, and so names the provider.
+    origin: str
+    endpoints: Endpoints
     timeouts: Timeouts
     reply_rules: ReplyRules
     record_rules: RecordRules
     layout: Layout
-    reads_own_refresh_token: bool
+    reads_other_stores: bool
     min_valid_s: int | None
     max_attempts: int
     max_retry_wait_s: int
     lock_timeout_s: int
     settings: Mapping[str, str] = field(repr=False)
-    warnings: tuple[str, ...]
+    warnings: Sequence[str]
 
 
-def load_job(path: Path) -> Job:
-    properties = read_properties(path)
+def load_jobs(paths: list[Path]) -> Iterator[tuple[Path, Job | TokenError]]:
+    """Load one job at a time, so that memory does not grow with their number."""
+    # Listing a directory of thousands of jobs for each of them would take quadratic time.
+    defaults_in = cache(find_defaults)
+    for path in paths:
+        try:
+            job: Job | TokenError = load_job(path, defaults_in)
+        except Exception as error:
+            job = as_token_error(error, path)
+        yield path, job
+
+
+def load_job(path: Path, defaults_in: DefaultsFinder = find_defaults) -> Job:
+    properties = read_properties(path, defaults_in)
     for key, supported in _CLASSES.items():
         properties.choice(key, [supported], supported)
     properties.number("ms.work.unit.min.records", 0, 1)
-    keyring = load_keyring(properties)
+    master_keys = load_master_keys(properties)
     layout = load_layout(properties, *load_names(properties))
-    secondary = load_secondary_input(properties, keyring, layout.leaf)
+    secondary = load_secondary_input(properties, master_keys, layout.leaf)
+    endpoints = load_endpoints(properties)
     request = load_request(
-        properties, keyring, secondary.parameters, reads_own_token=secondary.reads_own_refresh_token
+        properties,
+        master_keys,
+        secondary.parameters,
+        relies_on_state=secondary.reads_own_refresh_token or bool(endpoints.authorization_uri),
     )
-    record_rules = load_record_rules(properties, keyring, request.parameters)
+    record_rules = load_record_rules(
+        properties, master_keys, request.parameters, layout.file_access.mode
+    )
     reply_rules = load_reply_rules(
         properties, record_rules.likely_token_paths(), request.refresh_parameter
     )
     record_rules.check_holds(reply_rules.token_paths)
     job = Job(
         path=path,
-        keyring=keyring,
+        files=properties.files,
+        master_keys=master_keys,
         request=request,
+        origin=request.build().origin,
+        endpoints=endpoints,
         timeouts=properties.json("ms.ssl", Timeouts, "{}"),
         reply_rules=reply_rules,
         record_rules=record_rules,
         layout=layout,
-        reads_own_refresh_token=secondary.reads_own_refresh_token,
+        reads_other_stores=secondary.reads_other_stores,
         min_valid_s=properties.number("sluicegate.min.valid.seconds", 0, MAX_LIFETIME_S),
         max_attempts=properties.number("sluicegate.max.attempts", 1, 10) or 3,
         max_retry_wait_s=properties.number("sluicegate.max.retry.wait.seconds", 1, 3600) or 30,
         lock_timeout_s=properties.number("sluicegate.lock.timeout.seconds", 1, 86400) or 600,
         settings=properties.used,
-        warnings=tuple(properties.warnings),
+        warnings=properties.warnings,
     )
-    for key in properties.unused("sluicegate."):
-        raise BadConfiguration(f"{key}: is not a property of Sluicegate")
+    properties.check_unknown_keys()
+    key_file = master_keys.file
+    if key_file and layout.file_access.mode & stat.S_IROTH and key_file.is_readable_by_all():
+        properties.warnings.append(
+            "writer.file.permissions: every user can read both the store and the key file, "
+            "and so every token in the record; use a group"
+        )
     return job

@@ -300,5 +300,5 @@ def test_a_token_command_imports_nothing_of_the_gateway(entry):
     modules = result.stdout.split()
     heavy = ("confluent_kafka", "gunicorn", "workers", "prometheus_client", "yaml", "lzfse")
     rooms = tuple(f"app.{room}" for room in ("auth", "codec", "config", "ingest", "proxy"))
-    assert "app.tokens.status" in modules
+    assert "app.tokens.commands" in modules
     assert [name for name in modules if name.startswith(heavy + rooms)] == []

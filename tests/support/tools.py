@@ -9,6 +9,7 @@ from typing import NoReturn
 from unittest import SkipTest
 
 _DEBIAN_PACKAGES = {
+    "chromedriver": "chromium-driver",
     "java": "default-jdk-headless",
     "javac": "default-jdk-headless",
     "keytool": "default-jdk-headless",
@@ -23,7 +24,7 @@ _DEBIAN_PACKAGES = {
 def require(program: str) -> str:
     """Return the program's path. Without it a test skips, except in CI, where it fails."""
     # Debian puts nginx in /usr/sbin, which is not on an ordinary user's PATH.
-    # .ci/run puts docker-compose and promtool in the cache.
+    # .ci/run puts docker-compose, Prometheus and promtool in the cache.
     folders = [*os.get_exec_path(), "/usr/sbin", str(_cache_root() / "tools" / "bin")]
     search_path = os.pathsep.join(folders)
     found = shutil.which(program, path=search_path)

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.tokens import exchange
+from app.tokens.grants.exchange import RunControl
 from tests.tokens.home import Home
 from tests.tokens.provider import Provider
 
@@ -26,7 +26,7 @@ def home(tmp_path, provider, monkeypatch, waits):
 def waits(monkeypatch):
     """The pauses between attempts, recorded in place of being slept."""
     pauses = []
-    monkeypatch.setattr(exchange, "time", SimpleNamespace(sleep=pauses.append))
+    monkeypatch.setattr(RunControl, "sleep", lambda self, seconds: pauses.append(seconds))
     return pauses
 
 

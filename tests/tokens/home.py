@@ -3,11 +3,16 @@
 import base64
 import json
 import re
+import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import avro.datafile
 import avro.io
+import avro.schema
+from cryptography.hazmat.primitives import serialization
 from flask import Flask
 
 from app.tokens import bp
@@ -27,6 +32,14 @@ def dec(value, key=KEY, strong=False):
     return jasypt.decrypt(value, key, strong=strong)
 
 
+def pem(key, encryption=None):
+    return key.private_bytes(
+        serialization.Encoding.PEM,
+        serialization.PrivateFormat.PKCS8,
+        encryption or serialization.NoEncryption(),
+    ).decode()
+
+
 def parameters(**values):
     return [{"name": name, "value": value} for name, value in values.items()]
 
@@ -42,6 +55,15 @@ def column(name, /, kind="string", nullable=False, **more):
 
 def derived(name, kind, source, **more):
     return {"name": name, "formula": {"type": kind, "source": source, **more}}
+
+
+def write_as_dil(path, **row):
+    fields = ",".join(f'{{"name": "{name}", "type": "string"}}' for name in row)
+    schema = avro.schema.parse(f'{{"type": "record", "name": "t", "fields": [{fields}]}}')
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with avro.datafile.DataFileWriter(path.open("wb"), avro.io.DatumWriter(), schema) as file:
+        file.append(row)
+    path.with_name(f".{path.name}.crc").write_bytes(b"crc")
 
 
 def application():
@@ -111,10 +133,15 @@ class Home:
         assert result.exit_code == 0, result.output
         return result
 
+    def refresh_in_turn(self, *jobs):
+        for job in jobs:
+            self.refresh(job, "--force")
+
     def fails(self, code, job, *options):
         """The one line with which the job fails."""
         result = self.run("token-refresh", job, *options)
-        assert (result.exit_code, result.stdout) == (code, ""), result.output
+        assert result.exit_code == code, result.output
+        assert re.fullmatch(r"1 job in \S+ s: 1 [a-z ]+\n", result.stdout)
         [line] = result.stderr.splitlines()
         assert line.startswith(f"{job}: ")
         return line.removeprefix(f"{job}: ")
@@ -123,15 +150,33 @@ class Home:
         [path] = [path for path in self.root.rglob("*") if not path.is_dir()]
         return path
 
-    def record(self):
-        """What a DIL consumer that is pointed at the root finds."""
-        with avro.datafile.DataFileReader(self.file().open("rb"), avro.io.DatumReader()) as file:
+    def record(self, table=None):
+        """What a DIL consumer finds that is pointed at one table, or else at the root."""
+        [path] = (self.root / table).iterdir() if table else [self.file()]
+        with avro.datafile.DataFileReader(path.open("rb"), avro.io.DatumReader()) as file:
             [record] = file
         return record
 
     def schema(self):
         with avro.datafile.DataFileReader(self.file().open("rb"), avro.io.DatumReader()) as file:
             return json.loads(file.schema)
+
+    def status(self, *arguments):
+        result = self.run("token-status", "--json", *arguments)
+        return [json.loads(line) for line in result.stdout.splitlines()]
+
+    def back_up(self, directory, keep_times=False):
+        """Copy the state or the store. Returns a function that puts the copy back, as cp would."""
+        backup = Path(tempfile.mkdtemp(dir=self.path, prefix=".backup"))
+        shutil.copytree(directory, backup, dirs_exist_ok=True)
+
+        def restore():
+            shutil.rmtree(directory, ignore_errors=True)
+            shutil.copytree(
+                backup, directory, copy_function=shutil.copy2 if keep_times else shutil.copy
+            )
+
+        return restore
 
     def readable_without_key(self):
         """Everything in the store and the state, with compression and base64 undone."""

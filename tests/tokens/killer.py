@@ -9,8 +9,8 @@ import signal
 import sys
 from pathlib import Path
 
-from app.tokens import transport
-from app.tokens.keeper import Demand, keep
+from app.tokens.grants.refresh import RefreshOptions, refresh_job
+from app.tokens.oauth import transport
 
 CHANGES = {"flush", "truncate", "replace", "rename", "unlink", "mkdir", "rmdir", "chmod"}
 
@@ -31,8 +31,8 @@ def kill_at(step):
 
 
 def _changes(function):
-    owner = type(function.__self__).__name__
-    return function.__name__ in CHANGES and owner in ("module", "BufferedRandom")
+    is_io = function.__module__ == "posix" or type(function.__self__).__name__ == "BufferedRandom"
+    return function.__name__ in CHANGES and is_io
 
 
 if __name__ == "__main__":
@@ -40,6 +40,6 @@ if __name__ == "__main__":
         child = os.fork()
         if child == 0:
             kill_at(int(line))
-            keep(Path(sys.argv[1]), Demand(force=True))
+            refresh_job(Path(sys.argv[1]), RefreshOptions(force=True))
             os._exit(0)
         print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)

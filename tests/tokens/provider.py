@@ -57,11 +57,36 @@ class Rotating:
         return self.shape(token(self.issued, refresh_token=self.live))
 
 
+class Accounts:
+    """Many rotating grants. `refresh-ana-3` is the fourth of Ana's, and any reuse ends them."""
+
+    def __init__(self, *names):
+        self.live = dict.fromkeys(names, 0)
+        self.lost = set()
+
+    def token(self, name):
+        return f"refresh-{name}-{self.live[name]}"
+
+    def __call__(self, request):
+        sent = request.form.get("refresh_token") or request.form["code"]
+        name = sent.split("-")[1]
+        if name in self.lost or sent != self.token(name):
+            self.lost.add(name)
+            return Answer({"error": "invalid_grant"}, 400)
+        self.live[name] += 1
+        access_token = f"access-{name}-{self.live[name]}"
+        return {"access_token": access_token, "expires_in": 3600, "refresh_token": self.token(name)}
+
+
+class _Server(ThreadingHTTPServer):
+    request_queue_size = 128
+
+
 class Provider:
-    def __init__(self, tls=None):
+    def __init__(self, tls=None, port=0):
         self.requests = []
         self._answers = [lambda request: token(len(self.requests))]
-        self._server = ThreadingHTTPServer(("127.0.0.1", 0), _Handler)
+        self._server = _Server(("127.0.0.1", port), _Handler)
         self._server.provider = self
         if tls:
             self._server.socket = tls.wrap_socket(self._server.socket, server_side=True)

@@ -6,8 +6,8 @@ import pytest
 import requests
 
 from app.tokens import AuthoriseAgain, TokenAuth, TryLater
+from app.tokens.grants.refresh import RefreshOptions, refresh_job
 from app.tokens.job import load_job
-from app.tokens.keeper import Demand, keep
 from tests.tokens.home import enc, refreshing
 from tests.tokens.provider import HANG_UP, Answer, Provider, Rotating
 
@@ -100,6 +100,10 @@ def test_no_repr_or_traceback_holds_a_secret(home, provider):
     provider.answers(HANG_UP, Rotating("hush-0"))
     with pytest.raises(TryLater) as failure:
         TokenAuth(job).token()
-    shown = [*traceback.format_exception(failure.value), load_job(job), keep(job, Demand())]
+    shown = [
+        *traceback.format_exception(failure.value),
+        load_job(job),
+        refresh_job(job, RefreshOptions()),
+    ]
     for secret in ("hush", "horse", "access-token", "refresh-token"):
         assert secret not in repr(shown)

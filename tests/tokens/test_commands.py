@@ -1,4 +1,4 @@
-"""The four commands, and when a token counts as fresh."""
+"""`token-refresh`, `token-get` and `token-encrypt`, and when a token counts as fresh."""
 
 import json
 import subprocess
@@ -7,7 +7,6 @@ import time
 
 import pytest
 
-from app.tokens import keeper
 from tests.support.shared import ROOT
 from tests.tokens.home import (
     AUTHORISE_AGAIN,
@@ -15,6 +14,7 @@ from tests.tokens.home import (
     TRY_LATER,
     application,
     dec,
+    enc,
     parameters,
     refreshing,
 )
@@ -64,7 +64,8 @@ def test_a_lifetime_counts_from_when_the_request_was_sent(home, provider, clock)
 
     provider.answers(slow)
     job = home.job()
-    home.refresh(job, job)
+    home.refresh(job)
+    home.refresh(job)
     assert len(provider.requests) == 2
 
 
@@ -83,9 +84,14 @@ def test_changed_credentials_force_a_refresh(home):
 def test_one_jobs_failure_does_not_stop_the_others(home, provider):
     once = {"sluicegate.max.attempts": 1}
     busy, revoked, good = (
-        home.job(once | {"extract.table.name": name}, f"{name}.pull") for name in "abc"
+        home.job(
+            once | {"extract.table.name": name, "ms.parameters": parameters(scope=name)},
+            f"{name}.pull",
+        )
+        for name in "abc"
     )
-    provider.answers(Answer(b"", 503), REVOKED, token())
+    answers = {"a": Answer(b"", 503), "b": REVOKED, "c": token()}
+    provider.answers(lambda request: answers[request.form["scope"]])
     result = home.run("token-refresh", busy, revoked, good)
     assert result.exit_code == AUTHORISE_AGAIN
     assert [line.split(": ")[1] for line in result.stderr.splitlines()] == [
@@ -97,10 +103,10 @@ def test_one_jobs_failure_does_not_stop_the_others(home, provider):
 
 
 def test_a_fault_of_ours_shows_no_message_that_could_hold_a_secret(home, monkeypatch):
-    def broken(path):
+    def broken(*arguments):
         raise KeyError("hush")
 
-    monkeypatch.setattr(keeper, "load_job", broken)
+    monkeypatch.setattr("app.tokens.job.read_properties", broken)
     result = application().test_cli_runner().invoke(args=["token-refresh", "a.pull", "b.pull"])
     assert result.exit_code == 70
     assert result.stderr.count("internal error: KeyError") == 2
@@ -141,7 +147,7 @@ def test_token_status_follows_a_tokens_life_without_showing_it(home, provider, c
     clock.seconds = 3601
     assert status() == (TRY_LATER, "expired", "ok")
     home.fails(AUTHORISE_AGAIN, job)
-    assert status() == (AUTHORISE_AGAIN, "expired", "authorise again")
+    assert status() == (AUTHORISE_AGAIN, "refused", "authorise again")
     assert len(provider.requests) == 2
 
 
@@ -161,8 +167,9 @@ def test_token_encrypt_reads_standard_input(home, typed):
         ("hush\nhush", "line break"),
         (b"hush\xff", "encoded"),
         ("x" * 70000, "long"),
+        (enc("hush") + "\n", "already an ENC(..) value"),
     ],
-    ids=lambda value: value[:9],
+    ids=lambda value: value[:4],
 )
 def test_token_encrypt_refuses_what_could_not_be_decrypted(home, typed, cause):
     result = home.run("token-encrypt", home.job(), input=typed)
@@ -174,5 +181,5 @@ def test_token_encrypt_refuses_what_could_not_be_decrypted(home, typed, cause):
 def test_importing_the_package_loads_none_of_the_machinery():
     script = "import sys, app.tokens; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).split()
-    assert "app.tokens.cli" in loaded
+    assert "app.tokens.commands" in loaded
     assert {"avro", "authlib", "cryptography", "requests", "workers"}.isdisjoint(loaded)

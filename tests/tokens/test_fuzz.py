@@ -14,8 +14,8 @@ from app.tokens.dil import jasypt
 from app.tokens.dil.syntax import parse_entries
 from app.tokens.errors import BadConfiguration, TokenError
 from app.tokens.job import load_job
+from app.tokens.oauth.transport import HttpReply
 from app.tokens.redaction import redact
-from app.tokens.transport import Reply
 from tests.tokens.home import column, derived, refreshing
 
 seeded = settings(
@@ -130,11 +130,11 @@ def test_any_reply_gives_a_valid_record_or_a_token_error(home, changes):
     @given(st.dictionaries(st.sampled_from(MEMBERS) | st.text(max_size=3), JSON, max_size=4))
     def check(members):
         body = json.dumps({"access_token": "token"} | members).encode()
-        reply = Reply(1e9, 200, "OK", "application/json", "", body)
+        reply = HttpReply(1e9, 200, "OK", "application/json", "", body)
         assert isinstance(job.reply_rules.refresh_token_in(reply), str | None)
         with suppress(TokenError):
             issued = job.reply_rules.accept(reply)
-            schema, row = job.record_rules.build(issued, job.keyring, {}, None)
+            schema, row = job.record_rules.build(issued, job.master_keys, {}, None)
             assert avro.io.validate(schema, row)
             built.append(row)
 

@@ -192,7 +192,6 @@ def test_a_job_that_is_not_a_text_file_is_named(home):
         ("ms.parameters", parameters(a=enc("hush") + " "), "exactly ENC(..)"),
         ("ms.parameters", parameters(a="{{b}}" * 9000, b="x" * 9000), "expand past"),
         ("ms.parameters", parameters(grant_type="refresh_token", t="hush"), "no refresh_token"),
-        ("ms.parameters", refreshing("")["ms.parameters"], "empty, and none is stored"),
         ("ms.authentication", {"method": "basic"}, "`encryption`"),
         ("ms.authentication", {"method": "hush", "encryption": "none"}, "method must be"),
         ("ms.ssl", {"socketTimeoutSeconds": 0}, "socketTimeoutSeconds"),

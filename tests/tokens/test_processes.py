@@ -11,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
-from app.tokens import TokenAuth, TokenError, keeper
+from app.tokens import TokenAuth, TokenError
+from app.tokens.grants import refresh
 from tests.support.shared import ROOT
 from tests.tokens.home import (
     AUTHORISE_AGAIN,
@@ -56,6 +57,7 @@ def test_a_real_server_keeps_issuing_tokens(home, server):
     assert server.requests == 4
 
     shutil.rmtree(home.state)
+    shutil.rmtree(home.root)
     assert "invalid_grant" in home.fails(AUTHORISE_AGAIN, job)
 
 
@@ -74,12 +76,14 @@ def test_runs_that_waited_share_the_outcome(home, provider, monkeypatch, answer,
     job = home.job(refreshing())
     provider.answers(answer)
     all_started = threading.Barrier(8)
-    load_job = keeper.load_job
-    monkeypatch.setattr(keeper, "load_job", lambda path: (all_started.wait(60), load_job(path))[1])
+    load_job = refresh.load_job
+    monkeypatch.setattr(
+        refresh, "load_job", lambda *given: (all_started.wait(60), load_job(*given))[1]
+    )
 
     def run(_):
         try:
-            return keeper.keep(job, keeper.Demand(force=True)).token.secret
+            return refresh.refresh_job(job, refresh.RefreshOptions(force=True)).token.secret
         except TokenError as error:
             return error.exit_code
 
@@ -102,18 +106,6 @@ def test_waiting_for_the_lock_has_a_limit(home, provider):
     provider.answers(lambda request: lines.append(home.fails(TRY_LATER, job)) or token())
     TokenAuth(job).token()
     assert "another run has held" in lines[0]
-
-
-def test_a_stop_signal_waits_until_the_reply_is_saved(home, provider):
-    job = home.job(refreshing())
-    grant = Rotating()
-    provider.answers(lambda request: run.terminate() or grant(request))
-    run = start_flask("token-refresh", job)
-    run.communicate(timeout=120)
-    assert run.returncode == -signal.SIGTERM
-
-    assert "republished" in home.refresh(job).stdout
-    assert home.record()["access_token"] == "access-token-1"
 
 
 @pytest.mark.parametrize("first_run", [True, False])

@@ -6,6 +6,7 @@ import stat
 import threading
 import time
 from email.utils import formatdate
+from urllib.parse import unquote_plus
 
 import pytest
 
@@ -250,7 +251,7 @@ def test_a_timeout_after_sending_a_refresh_token_is_not_retried(home, provider):
     line = home.fails(TRY_LATER, job)
     released.set()
     assert "outcome unknown" in line
-    assert "did not answer in time" in line
+    assert "no reply came in time" in line
 
 
 def test_a_failure_to_connect_is_retried_even_with_a_refresh_token(home, waits):
@@ -261,3 +262,90 @@ def test_a_failure_to_connect_is_retried_even_with_a_refresh_token(home, waits):
     assert "cannot connect" in line
     assert "hush" not in line
     assert len(waits) == 2
+
+
+def test_withings_says_how_long_to_wait_in_the_body(home, provider, clock):
+    job = home.job(refreshing())
+    provider.answers({"status": 601, "body": {"wait_seconds": 188}}, Rotating())
+    home.fails(TRY_LATER, job)
+    clock.seconds = 180
+    assert "asked for no request" in home.fails(TRY_LATER, job)
+    assert len(provider.requests) == 1
+    clock.seconds = 189
+    home.refresh(job)
+
+
+def strava(resource, field):
+    errors = [{"resource": resource, "field": field, "code": "invalid"}]
+    return {"message": "Bad Request", "errors": errors}
+
+
+def oauth(error, description):
+    return {"error": error, "error_description": description}
+
+
+REFUSALS = {
+    "Strava": (400, strava("RefreshToken", "refresh_token"), 77, "refresh_token invalid"),
+    "Strava's client": (400, strava("Application", "client_id"), 78, "client_id invalid"),
+    "Withings": (200, {"status": 401, "body": {}, "error": "XRequestID: no"}, 77, "status 401"),
+    "Withings' timeout": (200, {"status": 522, "body": {}}, 75, "status 522"),
+    "HubSpot": (400, {"status": "BAD_REFRESH_TOKEN", "message": "Unknown"}, 77, "Unknown"),
+    "Twitch": (400, {"status": 400, "message": "Invalid refresh token"}, 77, "Invalid"),
+    "X": (400, oauth("invalid_request", "Value passed for the token was invalid."), 77, "Value"),
+    "League": (401, oauth("invalid_request", "The refresh token is invalid."), 77, "is invalid"),
+    "Zoom": (401, {"reason": "Invalid Token!", "error": "invalid_request"}, 77, "Invalid Token"),
+    "Salesforce": (400, oauth("invalid_grant", "request is already being processed"), 75, "being"),
+    "Fitbit": (409, {"errors": [{"errorType": "invalid_x", "message": "Concurrent"}]}, 75, "409"),
+    "a gateway": (401, {"status": 401, "message": "Unauthorized"}, 78, "Unauthorized"),
+}
+
+
+@pytest.mark.parametrize("who", REFUSALS)
+def test_each_providers_wording_gets_its_exit_code_and_shows_the_cause(home, provider, who):
+    status, body, code, cause = REFUSALS[who]
+    provider.answers(Answer(body, status))
+    assert cause in home.fails(code, home.job(refreshing()))
+
+
+NOW = 2 * 10**9
+
+
+@pytest.mark.parametrize(
+    ("stated", "cap_s", "life_s"),
+    [
+        ({"expires_in": NOW + 600}, None, 600),
+        ({"expires_in": str((NOW + 600) * 1000)}, None, 600),
+        ({"expires_in": 3_600_000, "expires_in_sec": 3600}, None, 3600),
+        ({"expires_at": "2033-05-18T04:33:20Z"}, None, 3600),
+        ({"expires_in": 86400}, 900, 900),
+        ({"expires_in": 600}, 900, 600),
+        ({"expires_at": 0}, 900, 900),
+        ({"expires_in": 0}, 900, 0),
+        ({"expires_in": -1}, None, 0),
+        ({"expires_in": NOW - 600}, None, 0),
+    ],
+)
+def test_each_way_to_state_an_expiry(home, provider, monkeypatch, stated, cap_s, life_s):
+    monkeypatch.setattr(time, "time", lambda: float(NOW))
+    provider.answers({"access_token": "t"} | stated)
+    job = home.job({"sluicegate.lifetime.seconds": cap_s})
+    assert ("already expired" in home.refresh(job).stderr) == (life_s == 0)
+    [status] = home.status(job)
+    assert status["expires_at"] == time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime(NOW + life_s))
+    assert status["token"] == ("valid" if life_s else "expired")
+    assert home.run("token-status", job).exit_code == (0 if life_s else TRY_LATER)
+
+
+def test_a_server_that_decodes_basic_credentials_needs_the_property_that_the_error_names(
+    home, provider
+):
+    def strict(request):
+        pair = base64.b64decode(request.headers["Authorization"].split()[1]).decode()
+        is_right = list(map(unquote_plus, pair.split(":"))) == ["client", "a+b/c="]
+        return token() if is_right else Answer({"error": "invalid_client"}, 401)
+
+    provider.answers(strict)
+    changes = BASIC | {"source.conn.password": enc("a+b/c=")}
+    assert "sluicegate.basic.encoding=form" in home.fails(BAD_CONFIGURATION, home.job(changes))
+    assert "encoding" not in home.fails(BAD_CONFIGURATION, home.job(BASIC))
+    home.refresh(home.job(changes | {"sluicegate.basic.encoding": "form"}))

@@ -15,7 +15,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 
 from app.tokens.errors import BadConfiguration
 from app.tokens.job import load_job
-from app.tokens.transport import MAX_REPLY_BYTES
+from app.tokens.oauth.transport import MAX_REPLY_BYTES
 from tests.tokens.home import BAD_CONFIGURATION, TRY_LATER, enc, parameters, refreshing
 from tests.tokens.provider import HANG_UP, Answer, Provider, token
 

@@ -143,7 +143,7 @@ def test_an_edited_or_second_job_follows_the_same_grant(home, provider, edit):
     (home.path / "link").symlink_to("store")
     first = home.job(refreshing() | ACCESS_ONLY)
     second = home.job(refreshing() | ACCESS_ONLY | edit, "second.pull")
-    home.refresh(first, second, first, second, "--force")
+    home.refresh_in_turn(first, second, first, second)
     assert sent(provider) == [f"refresh-token-{n}" for n in range(4)]
 
 
@@ -164,26 +164,8 @@ def test_a_second_state_directory_for_the_same_store_and_grant_is_refused(home, 
 def test_a_job_whose_token_is_emptied_follows_the_grant_of_its_store(home, provider):
     first = home.job(refreshing() | ACCESS_ONLY)
     emptied = home.job(refreshing("") | ACCESS_ONLY, "emptied.pull")
-    home.refresh(first, emptied, first, emptied, "--force")
+    home.refresh_in_turn(first, emptied, first, emptied)
     assert sent(provider) == [f"refresh-token-{n}" for n in range(4)]
-
-
-def test_two_grants_that_share_a_store_stay_apart(home, provider):
-    def user(name):
-        def shape(reply):
-            grant.live = f"{name}-{grant.issued}"
-            return reply | {"access_token": f"for-{name}", "refresh_token": grant.live}
-
-        grant = Rotating(name, shape)
-        return grant
-
-    users = {name: user(name) for name in ("ana", "ben")}
-    provider.answers(lambda request: users[request.form["refresh_token"][:3]](request))
-    for name in ("ana", "ben", "ana", "ben"):
-        result = home.run("token-get", home.job(refreshing(name), f"{name}.pull"))
-        assert result.stdout == f"for-{name}\n"
-    assert "give each job its own directory" in result.stderr
-    assert sent(provider) == ["ana", "ben", "ana-1", "ben-1"]
 
 
 @pytest.mark.parametrize(
@@ -217,7 +199,7 @@ def test_two_grants_that_share_a_store_stay_apart(home, provider):
 def test_the_token_is_replaced_wherever_the_job_sends_it(home, provider, query, changes):
     provider.answers(token(refresh_token="second"))
     job = home.job({"ms.source.uri": f"{provider.url}/{query}"} | changes)
-    home.refresh(job, job, "--force")
+    home.refresh_in_turn(job, job)
     first, second = (request.target + request.body.decode() for request in provider.requests)
     assert "first" in first
     assert second == first.replace("first/token", "second").replace("first%2Ftoken", "second")
@@ -226,7 +208,7 @@ def test_the_token_is_replaced_wherever_the_job_sends_it(home, provider, query, 
 def test_a_rotated_token_is_sent_as_plain_text(home, provider):
     provider.answers(token(refresh_token="ENC({{grant_type}}&${a})"))
     job = home.job(refreshing())
-    home.refresh(job, job, "--force")
+    home.refresh_in_turn(job, job)
     assert sent(provider)[1] == "ENC({{grant_type}}&${a})"
 
 
@@ -242,11 +224,11 @@ def test_one_run_moves_everything_to_a_new_key_without_a_request(home, provider)
     job = home.job(refreshing() | {"ms.encryption.fields": ["access_token"]})
     home.refresh(job)
     old_key = home.key_file.rename(f"{home.key_file}.1")
-    home.key_file.write_text("new key")
+    home.key_file.write_text("a new key of some length")
     home.refresh(job)
     old_key.unlink()
 
-    assert dec(home.record()["access_token"], "new key") == "access-token-1"
+    assert dec(home.record()["access_token"], "a new key of some length") == "access-token-1"
     assert home.refresh(job, "--force").stderr == ""
     assert sent(provider) == ["refresh-token-0", "refresh-token-1"]
 
@@ -261,7 +243,7 @@ def test_adding_a_key_seals_what_was_stored_in_clear(home, provider):
 def test_a_lost_key_stops_the_job_until_it_is_restored(home, provider):
     job = home.job(refreshing())
     home.refresh(job)
-    home.key_file.write_text("new key")
+    home.key_file.write_text("a new key of some length")
     assert "no key at encrypt.key.loc opens" in home.fails(BAD_CONFIGURATION, job, "--force")
     Path(f"{home.key_file}.1").write_text(KEY)
     home.refresh(job, "--force")

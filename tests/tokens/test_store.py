@@ -5,13 +5,10 @@ import os
 import stat
 from pathlib import Path
 
-import avro.datafile
-import avro.io
-import avro.schema
 import pytest
 
 from app.tokens import TokenAuth
-from tests.tokens.home import AUTHORISE_AGAIN, BAD_CONFIGURATION, dec, enc, refreshing
+from tests.tokens.home import AUTHORISE_AGAIN, BAD_CONFIGURATION, dec, enc, refreshing, write_as_dil
 from tests.tokens.provider import Answer, Rotating, token
 
 OWN_STORE = {
@@ -19,15 +16,6 @@ OWN_STORE = {
         {"path": "store/api", "fields": ["refresh_token"], "category": "authentication"}
     ]
 }
-
-
-def write_as_dil(path, **row):
-    fields = ",".join(f'{{"name": "{name}", "type": "string"}}' for name in row)
-    schema = avro.schema.parse(f'{{"type": "record", "name": "t", "fields": [{fields}]}}')
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with avro.datafile.DataFileWriter(path.open("wb"), avro.io.DatumWriter(), schema) as file:
-        file.append(row)
-    path.with_name(f".{path.name}.crc").write_bytes(b"crc")
 
 
 def modes(directory):
@@ -168,10 +156,15 @@ def test_a_job_that_reads_its_own_store_carries_on_where_dil_stopped(home, provi
 
 def test_a_new_token_in_the_job_wins_over_the_dead_one_that_dil_left(home, provider):
     write_as_dil(home.leaf / "part.avro", refresh_token="dead")
-    provider.answers(Answer({"error": "invalid_grant"}, 400), Rotating("new"))
+    refused = Answer({"error": "invalid_grant"}, 400)
+    provider.answers(refused, refused, Rotating("new"))
     home.fails(AUTHORISE_AGAIN, home.job(OWN_STORE | refreshing("old")))
     home.refresh(home.job(OWN_STORE | refreshing("new")))
-    assert [request.form["refresh_token"] for request in provider.requests] == ["dead", "new"]
+    assert [request.form["refresh_token"] for request in provider.requests] == [
+        "dead",
+        "old",
+        "new",
+    ]
 
 
 def test_a_job_may_take_parameters_from_another_store(home, provider):

@@ -12,7 +12,7 @@ from app.tokens.dil.dates import DateFormat
 from app.tokens.documents import as_text, is_scalar
 
 _NUMBER = re.compile(r"[+-]?([0-9]{1,400}(\.[0-9]*)?|\.[0-9]+)([eE][+-]?[0-9]{1,3})?")
-_LARGEST = {"float": 3.4028234663852886e38, "double": math.nextafter(math.inf, 0)}
+_MAX_VALUES = {"float": 3.4028234663852886e38, "double": math.nextafter(math.inf, 0)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -78,7 +78,7 @@ def _number(number: Decimal, kind: str) -> int | float:
     if kind in INTEGER_BITS:
         if fits(int(number), kind):
             return int(number)
-    elif abs(float(number)) <= _LARGEST[kind]:
+    elif abs(float(number)) <= _MAX_VALUES[kind]:
         return float(number)
     raise ValueError(f"is out of range for {kind}")
 

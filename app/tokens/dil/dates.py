@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from datetime import UTC, datetime, tzinfo
+from functools import lru_cache
 from zoneinfo import ZoneInfo
 
 _PART = re.compile(r"'((?:[^']|'')*+)'|([A-Za-z])\2*+|.", re.DOTALL)
@@ -45,6 +46,7 @@ class DateFormat:
             raise ValueError("is not a date in the expected format") from None
 
 
+@lru_cache(maxsize=32)
 def date_format(pattern: str, zone: tzinfo) -> DateFormat:
     if pattern.lower() == "iso":
         return DateFormat(None, zone)

@@ -7,6 +7,7 @@ import base64
 import hashlib
 import os
 import re
+from functools import lru_cache
 
 from cryptography.hazmat.decrepit.ciphers.algorithms import TripleDES
 from cryptography.hazmat.primitives.ciphers import Cipher, modes
@@ -31,8 +32,10 @@ def encrypt(plaintext: str, key: str, *, strong: bool, salt: bytes | None = None
     return f"ENC({base64.b64encode(salt + encryptor.update(padded)).decode()})"
 
 
+# Deriving a key takes a thousand hashes, and thousands of jobs may share one template's values.
+@lru_cache(maxsize=64)
 def decrypt(value: str, key: str, *, strong: bool) -> str | None:
-    """None if the key is wrong. Raises ValueError if no key could be right."""
+    """Return None if the key is wrong. Raises ValueError if no key could be right."""
     try:
         raw = base64.b64decode(value[4:-1], validate=True)
     except ValueError:
@@ -63,6 +66,7 @@ def _cipher(key: str, salt: bytes, strong: bool) -> Cipher[modes.CBC]:
 
 
 def _stretch(digest: bytes, suffix: bytes) -> bytes:
+    md5 = hashlib.md5
     for _ in range(_ROUNDS):
-        digest = hashlib.md5(digest + suffix).digest()
+        digest = md5(digest + suffix).digest()
     return digest

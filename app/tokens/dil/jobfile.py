@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 
@@ -13,9 +14,44 @@ from app.tokens.files import read_text
 MAX_CHARACTERS = 256 * 1024
 MAX_FILES = 32
 JOB_ROOT_VARIABLE = "SLUICEGATE_JOB_ROOT"
+_JOB_SUFFIXES = (".pull", ".job")
+
+#: Lists a directory's files of defaults. A run of many jobs passes one that remembers its results.
+DefaultsFinder = Callable[[Path], list[Path]]
 
 
-def read_properties(job_file: Path) -> Properties:
+def find_defaults(directory: Path) -> list[Path]:
+    return sorted(directory.glob("[!.]*.properties"))
+
+
+def find_job_files(paths: Iterable[Path]) -> list[Path]:
+    """Replace each directory by the job files under it, and list each file once."""
+    found: dict[str, Path] = {}
+    for path in paths:
+        files = _job_files_under(path) if os.path.isdir(path) else [path]
+        for file in files:
+            found.setdefault(os.path.abspath(file), file)
+    return list(found.values())
+
+
+def _job_files_under(directory: Path) -> list[Path]:
+    """A directory that gives no job is listed itself, so that loading it reports the fault."""
+    files: list[Path] = []
+    errors: list[OSError] = []
+    for parent, directories, names in os.walk(directory, onerror=errors.append):
+        # A mounted ConfigMap has a second copy of each file in a hidden directory.
+        directories[:] = sorted(name for name in directories if not name.startswith("."))
+        files += (
+            Path(parent, name)
+            for name in sorted(names)
+            if name.lower().endswith(_JOB_SUFFIXES) and not name.startswith(".")
+        )
+    return [*files, *(Path(error.filename) for error in errors)] or [directory]
+
+
+def read_properties(job_file: Path, defaults_in: DefaultsFinder = find_defaults) -> Properties:
+    if os.path.isdir(job_file):
+        raise BadConfiguration("is not a job file, nor a readable directory of *.pull files")
     if job_file.suffix.lower() in (".conf", ".json"):
         raise BadConfiguration("HOCON jobs (.conf, .json) are not supported; write a .pull file")
     # Links stay unresolved: a mounted ConfigMap links to a directory that changes its name.
@@ -25,7 +61,7 @@ def read_properties(job_file: Path) -> Properties:
     for directory in _directories_with_defaults(path.parent):
         found = [
             candidate
-            for candidate in sorted(directory.glob("[!.]*.properties"))
+            for candidate in defaults_in(directory)
             if os.path.realpath(candidate) not in reader.seen
         ]
         if len(found) > 1:
@@ -33,11 +69,13 @@ def read_properties(job_file: Path) -> Properties:
             raise BadConfiguration(f"{directory} has more than one file of defaults: {names}")
         for defaults in found:
             entries = reader.read(defaults, f"defaults in {defaults}: ") | entries
-    return Properties(entries, path.parent)
+    return Properties(entries, path.parent, tuple(reader.seen))
 
 
 def _directories_with_defaults(directory: Path) -> list[Path]:
-    root = Path(os.path.abspath(os.environ.get(JOB_ROOT_VARIABLE) or directory))
+    if not os.environ.get(JOB_ROOT_VARIABLE):
+        return [directory]
+    root = Path(os.path.abspath(os.environ[JOB_ROOT_VARIABLE]))
     return [directory, *(parent for parent in directory.parents if parent.is_relative_to(root))]
 
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import msgspec
 
-from app.tokens.dil.master_keys import Keyring
+from app.tokens.dil.master_keys import MasterKeys
 from app.tokens.dil.properties import MAX_EXPANDED_CHARACTERS, Properties
 from app.tokens.documents import as_text, is_scalar, map_strings, parse_json
-from app.tokens.errors import blaming
+from app.tokens.errors import as_config_error
 
 VARIABLE = re.compile(r"\{\{([A-Za-z0-9_.$-]++)\}\}")
 
@@ -48,13 +48,13 @@ class Variables:
 
 
 def load_parameters(
-    properties: Properties, keyring: Keyring, overrides: Mapping[str, str]
+    properties: Properties, master_keys: MasterKeys, overrides: Mapping[str, str]
 ) -> dict[str, Any]:
     definitions = properties.json("ms.parameters", list[_Definition], "[]")
-    with blaming("ms.parameters"):
-        values = _values(definitions, keyring) | dict(overrides)
+    with as_config_error("ms.parameters"):
+        values = _values(definitions, master_keys) | dict(overrides)
         variables = Variables(values)
-        secrets = set(keyring.revealed.values())
+        secrets = set(master_keys.decrypted.values())
         filled: dict[str, Any] = map_strings(
             values, lambda text: variables.fill(text, secret=text in secrets)
         )
@@ -65,17 +65,17 @@ def load_parameters(
     }
 
 
-def _values(definitions: list[_Definition], keyring: Keyring) -> dict[str, Any]:
+def _values(definitions: list[_Definition], master_keys: MasterKeys) -> dict[str, Any]:
     values = {}
     for definition in definitions:
         try:
-            values[definition.name] = _value(definition, keyring)
+            values[definition.name] = _value(definition, master_keys)
         except (ValueError, msgspec.ValidationError) as error:
             raise ValueError(f"{definition.name}: {error}") from None
     return values
 
 
-def _value(definition: _Definition, keyring: Keyring) -> Any:
+def _value(definition: _Definition, master_keys: MasterKeys) -> Any:
     value = definition.value
     match definition.type.lower():
         case "list":
@@ -84,13 +84,13 @@ def _value(definition: _Definition, keyring: Keyring) -> Any:
                 value = value[0] if value else None
             if value is not None and not is_scalar(value):
                 raise ValueError("an object needs the type jsonobject")
-            return "" if value is None else keyring.reveal(as_text(value))
+            return "" if value is None else master_keys.decrypt(as_text(value))
         case "primitive":
             if not is_scalar(value):
                 raise ValueError("a primitive must be a string, a number or a boolean")
             return value
         case "object":
-            return _values(msgspec.convert(value, list[_Definition]), keyring)
+            return _values(msgspec.convert(value, list[_Definition]), master_keys)
         case "jsonobject" | "jsonarray" as kind:
             literal = parse_json(value) if isinstance(value, str) else value
             if not isinstance(literal, dict if kind == "jsonobject" else list):

@@ -1,8 +1,10 @@
 """Typed access to a job's properties. `${..}` is expanded only in those that are used."""
 
+import difflib
 import os
 import re
 from collections.abc import Collection, Mapping
+from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -10,7 +12,7 @@ import msgspec
 
 from app.tokens.dil.syntax import Entry
 from app.tokens.documents import parse_json
-from app.tokens.errors import BadConfiguration, blaming
+from app.tokens.errors import BadConfiguration, as_config_error
 
 T = TypeVar("T")
 
@@ -26,11 +28,17 @@ _MAY_HOLD_CREDENTIALS = {
     "ms.http.request.headers",
     "ms.parameters",
 }
+# A misspelling of one of these would leave a token in clear or weakly encrypted.
+_PROTECTIVE = ("ms.encryption.fields", "encrypt.key.loc", "encrypt.use.strong.encryptor")
 _FLAGS = {"true": True, "false": False}
 
 
 class Properties:
-    def __init__(self, entries: Mapping[str, Entry], directory: Path) -> None:
+    def __init__(
+        self, entries: Mapping[str, Entry], directory: Path, files: tuple[str, ...] = ()
+    ) -> None:
+        # These are the job file, its includes and its defaults.
+        self.files = files
         self._entries = entries
         self._directory = directory
         self._lookalikes = {_looks_like(key): key for key in entries}
@@ -41,16 +49,18 @@ class Properties:
 
     def text(self, key: str, default: str = "") -> str:
         """A blank value means unset."""
-        with blaming(key):
+        if _looks_like(key) not in self._lookalikes:
+            self.used[key] = ""
+            return default
+        with as_config_error(key):
             if key in self._entries:
                 value = self._expand(key, ())
                 self._compare_with_dil(key)
-            elif lookalike := self._lookalikes.get(_looks_like(key)):
-                # Ignored as unknown, `ms.Encryption.fields` would leave a token in clear.
+            else:
+                # If we ignored `ms.Encryption.fields` as unknown, a token would stay in clear.
+                lookalike = self._lookalikes[_looks_like(key)]
                 line = self._entries[lookalike].line
                 raise ValueError(f"is spelt {lookalike!a} on line {line}; keys must match exactly")
-            else:
-                value = ""
         self.used[key] = value
         return value if value.strip() else default
 
@@ -69,17 +79,17 @@ class Properties:
     def flag(self, key: str, default: bool) -> bool:
         return _FLAGS[self.choice(key, _FLAGS, str(default))]
 
-    def number(self, key: str, lowest: int, highest: int) -> int | None:
+    def number(self, key: str, minimum: int, maximum: int) -> int | None:
         value = self.text(key)
         if not value:
             return None
-        if re.fullmatch("[0-9]{1,12}", value) and lowest <= int(value) <= highest:
+        if re.fullmatch("[0-9]{1,12}", value) and minimum <= int(value) <= maximum:
             return int(value)
-        raise BadConfiguration(f"{key}: must be a whole number from {lowest} to {highest}")
+        raise BadConfiguration(f"{key}: must be a whole number from {minimum} to {maximum}")
 
     def json(self, key: str, shape: type[T], default: str) -> T:
         text = self.text(key, default)
-        with blaming(key):
+        with as_config_error(key):
             try:
                 return msgspec.convert(parse_json(text), shape, strict=False)
             except msgspec.ValidationError as error:
@@ -102,9 +112,26 @@ class Properties:
         if not self.text(key, "file:").startswith("file:"):
             raise BadConfiguration(f"{key}: only the local file system (file:///) is supported")
 
-    def unused(self, prefix: str) -> list[str]:
-        known = self.used.keys() | self._expanded.keys()
-        return [key for key in self._entries if key.startswith(prefix) and key not in known]
+    def check_unknown_keys(self) -> None:
+        """Look for misspellings. Call this after every property has been read.
+
+        Other unknown keys are ignored, because DIL has hundreds that a token job does not need.
+        """
+        known = tuple(self.used)
+        for key, entry in self._entries.items():
+            if key in self.used or key in self._expanded:
+                continue
+            likely = _likely_meaning(key, known)
+            if key.startswith("sluicegate."):
+                hint = f"; did you mean {likely}?" if likely else ""
+                raise BadConfiguration(f"{key}: is not a property of Sluicegate{hint}")
+            if likely is None:
+                continue
+            problem = f"{key}: on line {entry.line} is unknown; did you mean {likely}?"
+            if likely in _PROTECTIVE:
+                raise BadConfiguration(problem)
+            if likely not in self._entries:
+                self.warnings.append(problem)
 
     def _expand(self, key: str, path: tuple[str, ...]) -> str:
         if key in path:
@@ -165,5 +192,15 @@ class Properties:
             )
 
 
+@lru_cache(maxsize=1024)
+def _likely_meaning(key: str, known: tuple[str, ...]) -> str | None:
+    # The pieces of a value whose continuation broke become keys, and may be secret.
+    if not re.fullmatch(r"[A-Za-z._-]{8,60}", key):
+        return None
+    matches = difflib.get_close_matches(key, _PROTECTIVE, 1, 0.8)
+    return next(iter(matches or difflib.get_close_matches(key, known, 1, 0.92)), None)
+
+
+@lru_cache(maxsize=1024)
 def _looks_like(key: str) -> str:
     return re.sub("[^!-~]", "", key).lower()

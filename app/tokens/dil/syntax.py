@@ -3,8 +3,9 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from functools import lru_cache
 
-# What Java's String.trim removes.
+# Java's String.trim removes these.
 _BLANKS = "".join(map(chr, range(0x21)))
 _KEY = re.compile(r"((?:[^\\=:\s]|\\.)*+)\s*+[=:]?", re.ASCII | re.DOTALL)
 _ESCAPE = re.compile(r"\\(u[0-9a-fA-F]{4}|.?)", re.DOTALL)
@@ -21,16 +22,21 @@ class Entry:
     line: int
 
 
-def parse_entries(text: str) -> Iterator[Entry]:
-    """Raises ValueError naming the line."""
-    for number, line in _logical_lines(text):
-        match = _KEY.match(line)
-        assert match, "the pattern matches the empty string"
-        raw = line[match.end() :].strip(_BLANKS)
-        try:
-            yield Entry(_unescape(match[1]), _unescape(raw), _as_dil_reads(raw), number)
-        except ValueError as error:
-            raise ValueError(f"line {number}: {error}") from None
+# Thousands of jobs may include one template.
+@lru_cache(maxsize=8)
+def parse_entries(text: str) -> tuple[Entry, ...]:
+    """Raises ValueError, which names the line."""
+    return tuple(_entry(number, line) for number, line in _logical_lines(text))
+
+
+def _entry(number: int, line: str) -> Entry:
+    match = _KEY.match(line)
+    assert match, "the pattern matches the empty string"
+    raw = line[match.end() :].strip(_BLANKS)
+    try:
+        return Entry(_unescape(match[1]), _unescape(raw), _as_dil_reads(raw), number)
+    except ValueError as error:
+        raise ValueError(f"line {number}: {error}") from None
 
 
 def _logical_lines(text: str) -> Iterator[tuple[int, str]]:

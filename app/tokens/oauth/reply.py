@@ -1,9 +1,11 @@
 """Finds the tokens in a provider's reply. No I/O."""
 
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -11,13 +13,14 @@ import msgspec
 
 from app.tokens.dil.properties import Properties
 from app.tokens.documents import at_path, fold, member, parse_json, text_member, walk
-from app.tokens.errors import BadConfiguration, Interrupted
+from app.tokens.errors import BadConfiguration, TransientFailure
 from app.tokens.oauth.access_token import AccessToken
-from app.tokens.oauth.refusals import complaint_in, refusal
+from app.tokens.oauth.refusals import provider_error_in, refusal
 from app.tokens.oauth.request import FORM, media_type
-from app.tokens.transport import Reply
+from app.tokens.oauth.transport import HttpReply
 
 MAX_LIFETIME_S = 10 * 366 * 86400
+_YEAR_S = 366 * 86400
 _REFRESH_TOKEN_IN_JSON = re.compile(r'"refresh[_-]?token"\s*+:\s*+("(?:[^"\\]|\\.)++")', re.I)
 
 
@@ -30,7 +33,7 @@ class _Reasons(msgspec.Struct):
 
 
 @dataclass(frozen=True, slots=True)
-class Issued:
+class TokenReply:
     """A reply that holds an access token."""
 
     token: AccessToken
@@ -45,23 +48,24 @@ class ReplyRules:
     media_types: frozenset[str]
     charset: str
     data_field: str
-    # Where the access token may be in the record, likeliest first.
+    # These are the places in the record where the access token may be, likeliest first.
     token_paths: tuple[str, ...]
     refresh_names: tuple[str, ...]
-    assumed_lifetime_s: int | None
+    # This caps the life that a reply gives, and stands in if it gives none.
+    max_lifetime_s: int | None
 
-    def accept(self, reply: Reply, secrets: Iterable[str] = ()) -> Issued:
+    def accept(self, reply: HttpReply, secrets: Iterable[str] = ()) -> TokenReply:
         """Raises the TokenError that the reply amounts to, with `secrets` removed."""
-        document, unreadable = self._parse(reply)
-        complaint = complaint_in(document)
+        document, unreadable = self.parse(reply)
+        reported = provider_error_in(document)
         if (
-            complaint
+            reported
             or reply.status not in self.success_statuses
             or reply.reason.lower() in self.error_reasons
         ):
-            raise refusal(reply, complaint, [*secrets, *secrets_in(document, "access_token")])
+            raise refusal(reply, reported, [*secrets, *secrets_in(document, "access_token")])
         if unreadable:
-            raise Interrupted(f"the provider's HTTP {reply.status} reply {unreadable}")
+            raise TransientFailure(f"the provider's HTTP {reply.status} reply {unreadable}")
         kind = media_type(reply.content_type)
         if kind not in self.media_types and not kind.endswith("+json"):
             raise BadConfiguration(
@@ -79,18 +83,25 @@ class ReplyRules:
         if not (token.isascii() and token.isprintable()):
             raise BadConfiguration("the reply's access token is not printable ASCII on one line")
         expires_at = self._expiry(record, document, reply.sent_at_epoch_s)
-        return Issued(AccessToken(token, reply.sent_at_epoch_s, expires_at), record, document)
+        return TokenReply(AccessToken(token, reply.sent_at_epoch_s, expires_at), record, document)
 
-    def refresh_token_in(self, reply: Reply) -> str | None:
-        """The successor of the token that was sent, even in a reply that `accept` refuses.
+    def reports_success(self, reply: HttpReply) -> bool | None:
+        """Whether the provider granted the request. None for a 2xx body that cannot be read."""
+        if reply.status >= 300 and reply.status not in self.success_statuses:
+            return False
+        document, unreadable = self.parse(reply)
+        return None if unreadable else provider_error_in(document) is None
+
+    def refresh_token_in(self, reply: HttpReply) -> str | None:
+        """Find the successor of the token that was sent, even in a reply that is unusable.
 
         Missing one loses the grant. So does taking other text for one, such as an error's
         `"refresh_token": "is invalid"`, or the token of a second grant in the same reply.
         """
-        document, unreadable = self._parse(reply)
+        document, unreadable = self.parse(reply)
         if unreadable:
             return _salvage(reply) if reply.status < 300 else None
-        succeeded = reply.status < 300 and complaint_in(document) is None
+        succeeded = reply.status < 300 and provider_error_in(document) is None
         record = self._record(document)
         ours = self._access_token(record) if record else None
         for candidate in (record, *walk(document)):
@@ -107,8 +118,8 @@ class ReplyRules:
                     return token
         return None
 
-    def _parse(self, reply: Reply) -> tuple[Any, str]:
-        """The document, or why there is none."""
+    def parse(self, reply: HttpReply) -> tuple[Any, str]:
+        """Return the document, or None and the reason why there is none."""
         if reply.defect:
             return None, reply.defect
         try:
@@ -140,31 +151,53 @@ class ReplyRules:
         beside = [
             item for item in walk(record) if isinstance(item, dict) and token in item.values()
         ]
-        for source in (*beside, record, document):
-            if lifetime_s := _positive(member(source, "expires_in")):
-                return sent_at + min(lifetime_s, MAX_LIFETIME_S)
-            for name in ("expires_on", "expires_at"):
-                if moment := _positive(member(source, name)):
-                    # As seconds, so large a number would be past the year 5000.
-                    moment_s = moment / 1000 if moment > 1e11 else moment
-                    if moment_s > sent_at:
-                        return min(moment_s, sent_at + MAX_LIFETIME_S)
-        return sent_at + self.assumed_lifetime_s if self.assumed_lifetime_s else None
+        stated = (_stated_expiry(source, sent_at) for source in (*beside, record, document))
+        expires_at = next((moment for moment in stated if moment is not None), None)
+        if expires_at is None:
+            return sent_at + self.max_lifetime_s if self.max_lifetime_s else None
+        return max(sent_at, min(expires_at, sent_at + (self.max_lifetime_s or MAX_LIFETIME_S)))
+
+
+def _stated_expiry(source: Any, sent_at: float) -> float | None:
+    # Zoho gives `expires_in_sec` where its `expires_in` is in milliseconds.
+    for name in ("expires_in_sec", "expires_in"):
+        if (number := _number(member(source, name))) is not None:
+            # No lifetime is as long as the time since 1970, so such a number is a moment.
+            is_moment = _epoch_s(number) > sent_at - _YEAR_S
+            return _epoch_s(number) if is_moment else sent_at + number
+    for name in ("expires_on", "expires_at"):
+        value = member(source, name)
+        # Here 0 is how providers say that there is no expiry.
+        if number := _number(value):
+            return _epoch_s(number) if number > _YEAR_S else None
+        with suppress(TypeError, ValueError, OverflowError):
+            moment = datetime.fromisoformat(value)
+            return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return None
+
+
+def _epoch_s(moment: float) -> float:
+    # As seconds, so large a number would be past the year 5000, so it must be milliseconds.
+    return moment / 1000 if moment > 1e11 else moment
 
 
 def secrets_in(document: Any, *more_names: str) -> list[str]:
-    """Every refresh token and ID token, at any depth."""
-    names = {fold(name) for name in ("refresh_token", "id_token", *more_names)}
+    """List every refresh token and ID token, at any depth."""
+    return values_named(document, "refresh_token", "id_token", *more_names)
+
+
+def values_named(document: Any, *names: str) -> list[str]:
+    wanted = set(map(fold, names))
     return [
         item
         for value in walk(document)
         if isinstance(value, dict)
         for name, item in value.items()
-        if isinstance(item, str) and item and fold(name) in names
+        if isinstance(item, str) and item and fold(name) in wanted
     ]
 
 
-def _salvage(reply: Reply) -> str | None:
+def _salvage(reply: HttpReply) -> str | None:
     """Read a damaged or mislabelled token reply, but never a web page that mentions tokens."""
     text = reply.body.decode("utf-8-sig", errors="replace").strip()
     if text.startswith("{") and (match := _REFRESH_TOKEN_IN_JSON.search(text)):
@@ -177,11 +210,9 @@ def _salvage(reply: Reply) -> str | None:
     return None
 
 
-def _positive(value: Any) -> float | None:
-    if isinstance(value, bool):
-        return None
+def _number(value: Any) -> float | None:
     with suppress(TypeError, ValueError, OverflowError):
-        if float(value) > 0:
+        if not isinstance(value, bool) and math.isfinite(float(value)):
             return float(value)
     return None
 

@@ -13,8 +13,8 @@ from app.tokens.dil.dates import DateFormat, date_format, time_zone
 from app.tokens.dil.parameters import VARIABLE
 from app.tokens.dil.properties import Properties
 from app.tokens.documents import as_text, at_path, is_scalar
-from app.tokens.errors import blaming
-from app.tokens.oauth.reply import Issued
+from app.tokens.errors import as_config_error
+from app.tokens.oauth.reply import TokenReply
 
 _COLUMN_KINDS = {
     "string": "string",
@@ -48,7 +48,7 @@ class DerivedField:
     pattern: re.Pattern[str] | None
     dates: DateFormat | None
 
-    def source_text(self, issued: Issued, parameters: Mapping[str, Any]) -> str:
+    def source_text(self, issued: TokenReply, parameters: Mapping[str, Any]) -> str:
         # The time of the request, so that publishing a saved reply again gives the same record.
         now_s = issued.token.issued_at_epoch_s
         if self.source.upper() == "CURRENTDATE":
@@ -83,7 +83,7 @@ def load_derived_fields(
     fields = {}
     for definition in properties.json("ms.derived.fields", list[_Definition], "[]"):
         name = avro_name(definition.name)
-        with blaming(f"ms.derived.fields: {name}"):
+        with as_config_error(f"ms.derived.fields: {name}"):
             if name in fields:
                 raise ValueError("is defined twice")
             fields[name] = _field(name, definition.formula, parameters)

@@ -4,17 +4,18 @@ import grp
 import hashlib
 import os
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import avro.codecs
 
 from app.tokens.dil.properties import Properties
 from app.tokens.errors import BadConfiguration
-from app.tokens.files import Access
+from app.tokens.files import Access, decode_path, encode_path
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Layout:
     # The published directory. Consumers open every file under it, so it holds nothing else.
     leaf: Path
@@ -25,27 +26,45 @@ class Layout:
     parent_access: Access
     state_directory: Path
 
-    @property
+    @cached_property
     def store_id(self) -> str:
-        """The same for all jobs that publish to this leaf, wherever the tree is mounted."""
-        return _route_digest(self.state_directory, self.leaf)
+        """This is the same for all jobs that publish to the leaf, wherever it is mounted."""
+        return _path_digest(self._relative_leaf)
 
     @property
     def state_id(self) -> str:
-        """Tells apart the state directories with which one leaf might be used."""
-        return _route_digest(self.leaf, self.state_directory)
+        """This tells apart the state directories with which one leaf might be used."""
+        return _path_digest(os.path.relpath(self.state_directory, self.leaf))
 
-    @property
+    @cached_property
+    def store_name(self) -> str:
+        """The leaf as the state refers to it. `of_store` is the inverse."""
+        return encode_path(self._relative_leaf)
+
+    def of_store(self, store_name: str) -> "Layout":
+        """The layout of another store that has the same state directory."""
+        leaf = os.path.normpath(self.state_directory / decode_path(store_name))
+        return replace(self, leaf=Path(leaf))
+
+    @cached_property
     def stores(self) -> Path:
         return self.state_directory / "stores"
 
-    @property
+    @cached_property
     def grants(self) -> Path:
         return self.state_directory / "grants"
 
+    @property
+    def providers(self) -> Path:
+        return self.state_directory / "providers"
 
-def _route_digest(start: Path, end: Path) -> str:
-    return hashlib.sha256(os.fsencode(os.path.relpath(end, start))).hexdigest()[:32]
+    @cached_property
+    def _relative_leaf(self) -> str:
+        return os.path.relpath(self.leaf, self.state_directory)
+
+
+def _path_digest(path: str) -> str:
+    return hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
 
 
 def load_layout(properties: Properties, namespace: str, table: str) -> Layout:
@@ -61,11 +80,10 @@ def load_layout(properties: Properties, namespace: str, table: str) -> Layout:
             "data.publisher.replace.final.dir: is not true, but the stored token is replaced "
             "anyway, because consumers need exactly one record"
         )
-    # Beside the root and not under it, because a consumer may be pointed at the root.
+    # The state is beside the root and not under it, because a consumer may be pointed at the root.
     state = _real(properties.path("sluicegate.state.dir") or Path(f"{root}.state"))
-    if state.is_relative_to(leaf) or any(
-        leaf.is_relative_to(state / name) for name in ("stores", "grants")
-    ):
+    reserved = tuple(f"{state}/{name}/" for name in ("stores", "grants", "providers"))
+    if f"{state}/".startswith(os.path.join(leaf, "")) or f"{leaf}/".startswith(reserved):
         raise BadConfiguration(f"sluicegate.state.dir: must be apart from the published {leaf}")
 
     file_name = properties.text("writer.file.name")

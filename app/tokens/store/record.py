@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
+import avro.constants
 import avro.schema
 
 from app.tokens.dil.columns import (
@@ -20,11 +21,11 @@ from app.tokens.dil.columns import (
 )
 from app.tokens.dil.conversion import Converter, clean_keys_deeply
 from app.tokens.dil.dates import date_format, time_zone
-from app.tokens.dil.master_keys import Keyring
+from app.tokens.dil.master_keys import MasterKeys
 from app.tokens.dil.properties import Properties
 from app.tokens.documents import as_text, at_path, fold, is_scalar, map_strings, text_member, walk
-from app.tokens.errors import BadConfiguration, blaming
-from app.tokens.oauth.reply import Issued, secrets_in
+from app.tokens.errors import BadConfiguration, as_config_error
+from app.tokens.oauth.reply import TokenReply, secrets_in, values_named
 from app.tokens.redaction import DISTINCTIVE_LENGTH
 from app.tokens.store.derived import DerivedField, load_derived_fields
 
@@ -41,9 +42,11 @@ class RecordRules:
     derived: tuple[DerivedField, ...]
     encrypted_paths: tuple[str, ...]
     converter: Converter
+    # With no key, a file that other users can read must not hold the refresh token.
+    withholds_refresh_token: bool
 
     def likely_token_paths(self) -> list[str]:
-        """Where a job that has no `access_token` evidently expects its token."""
+        """Guess where a job that has no `access_token` evidently expects its token."""
         sources = [item.source for item in self.derived if item.column.name == "access_token"]
         return [
             path
@@ -65,23 +68,33 @@ class RecordRules:
 
     def build(
         self,
-        issued: Issued,
-        keyring: Keyring,
+        issued: TokenReply,
+        master_keys: MasterKeys,
         parameters: Mapping[str, Any],
         refresh_token: str | None,
     ) -> tuple[avro.schema.Schema, dict[str, Any]]:
         record = self._with_refresh_token(issued.record, refresh_token)
-        encrypt = cache(lambda text: keyring.encrypt(_CONTROLS.sub(" ", text)))
+        withheld = {*values_named([issued.document, record], "refresh_token"), refresh_token or ""}
+        withheld -= {"", issued.token.secret}
+
+        def is_withheld(text: str) -> bool:
+            return self.withholds_refresh_token and any(
+                token == text or (len(token) >= DISTINCTIVE_LENGTH and token in text)
+                for token in withheld
+            )
+
+        record = map_strings(record, lambda text: "" if is_withheld(text) else text)
+        encrypt = cache(lambda text: master_keys.encrypt(_CONTROLS.sub(" ", text)))
         derived_names = {item.column.name for item in self.derived}
         listed = [path for path in self.encrypted_paths if path not in derived_names]
-        secrets = {*secrets_in([issued.document, record]), *keyring.revealed.values()}
+        secrets = {*secrets_in([issued.document, record]), *master_keys.decrypted.values()}
         secrets.update(as_text(_listed_value(record, path)) for path in listed)
         secrets.add(refresh_token or "")
         always = set(secrets_in(record))
 
         def holds_secret(text: str) -> bool:
             distinctive = (secret for secret in secrets if len(secret) >= DISTINCTIVE_LENGTH)
-            return bool(keyring.keys) and (
+            return bool(master_keys.keys) and (
                 text in always or any(secret in text for secret in distinctive)
             )
 
@@ -95,16 +108,16 @@ class RecordRules:
 
         columns = self.columns or infer_columns([clean_keys_deeply(protected)], self.inferred_kinds)
         columns = tuple(column for column in columns if column.name not in derived_names)
-        with blaming("ms.output.schema" if self.columns else "ms.data.default.type"):
+        with as_config_error("ms.output.schema" if self.columns else "ms.data.default.type"):
             kept = {key: item for key, item in protected.items() if key not in derived_names}
             row: dict[str, Any] = self.converter.convert(kept, self._record_of(columns))
 
         for item in self.derived:
             name = item.column.name
-            with blaming(f"ms.derived.fields: {name}"):
+            with as_config_error(f"ms.derived.fields: {name}"):
                 source = item.source_text(issued, parameters)
-                value = item.value(source)
-                secret = holds_secret(source) or (keyring.keys and source in secrets)
+                value = item.value("" if is_withheld(source) else source)
+                secret = holds_secret(source) or (master_keys.keys and source in secrets)
                 if secret or name in self.encrypted_paths:
                     if item.column.kind != "string":
                         raise ValueError("copies a secret, so its type must be string or regexp")
@@ -113,7 +126,7 @@ class RecordRules:
                     value = _CONTROLS.sub(" ", value)
                 row[name] = self.converter.convert(value, item.column, "its value")
 
-        forms = [issued.token.secret, *([encrypt(issued.token.secret)] if keyring.keys else [])]
+        forms = [issued.token.secret, *([encrypt(issued.token.secret)] if master_keys.keys else [])]
         if not any(value in (form, form.encode()) for value in walk(row) for form in forms):
             raise BadConfiguration("ms.output.schema: no string column receives the access token")
         return self.schema(columns), row
@@ -121,16 +134,18 @@ class RecordRules:
     def schema(self, columns: tuple[Column, ...]) -> avro.schema.Schema:
         derived = {item.column.name: item.column for item in self.derived}
         own = (column for column in columns if column.name not in derived)
-        with blaming("ms.output.schema"):
+        with as_config_error("ms.output.schema"):
             return avro_schema(self._record_of((*own, *derived.values())), self.namespace)
 
     def _record_of(self, columns: tuple[Column, ...]) -> Column:
         return Column(self.table, "record", type_name=self.table, members=columns)
 
     def _with_refresh_token(self, record: dict[str, Any], token: str | None) -> dict[str, Any]:
-        """A reply without a refresh token means that the earlier one still holds."""
-        if not token or text_member(record, "refresh_token"):
+        """Give the record the grant's current token, which the reply may lack or predate."""
+        if not token:
             return record
+        if own := text_member(record, "refresh_token"):
+            return dict(map_strings(record, lambda text: token if text == own else text))
         expected = [*(column.name for column in self.columns or ()), *self.encrypted_paths]
         return record | {name: token for name in expected if fold(name) == "refreshtoken"}
 
@@ -145,7 +160,7 @@ def _listed_value(record: dict[str, Any], path: str) -> Any:
 
 
 def load_names(properties: Properties) -> tuple[str, str]:
-    """The namespace and the table. Being Avro names, they are safe in a path too."""
+    """Return the namespace and the table. They are Avro names, so they are safe in a path."""
     table = properties.required("extract.table.name")
     namespace = properties.text("extract.namespace")
     for key, names in (
@@ -158,14 +173,14 @@ def load_names(properties: Properties) -> tuple[str, str]:
 
 
 def load_record_rules(
-    properties: Properties, keyring: Keyring, parameters: Mapping[str, Any]
+    properties: Properties, master_keys: MasterKeys, parameters: Mapping[str, Any], file_mode: int
 ) -> RecordRules:
     namespace, table = load_names(properties)
     definitions = properties.json("ms.output.schema", list[Any], "[]")
-    with blaming("ms.output.schema"):
+    with as_config_error("ms.output.schema"):
         columns = parse_columns(definitions) or None
     overrides = properties.json("ms.data.default.type", dict[str, str], "{}")
-    with blaming("ms.data.default.type"):
+    with as_config_error("ms.data.default.type"):
         kinds = {avro_name(name): scalar_kind(kind) for name, kind in overrides.items()}
     rules = RecordRules(
         table,
@@ -175,15 +190,18 @@ def load_record_rules(
         load_derived_fields(properties, parameters),
         tuple(properties.json("ms.encryption.fields", list[str], "[]")),
         _converter(properties),
+        withholds_refresh_token=not master_keys.keys and bool(file_mode & 0o044),
     )
-    rules.schema(columns or ())
+    # Building the schema checks it. With no columns, only a reserved name could be wrong.
+    if columns or rules.derived or table in avro.constants.VALID_TYPES:
+        rules.schema(columns or ())
     if properties.text("ms.schema.cleansing"):
         properties.warnings.append(
             "ms.schema.cleansing: is ignored; each character that Avro forbids in a name becomes _"
         )
     for path in rules.encrypted_paths:
-        with blaming("ms.encryption.fields"):
-            if not keyring.keys:
+        with as_config_error("ms.encryption.fields"):
+            if not master_keys.keys:
                 raise ValueError("encrypting needs encrypt.key.loc")
             if columns:
                 _check_encryptable(path, (*(item.column for item in rules.derived), *columns))
@@ -203,12 +221,12 @@ def _check_encryptable(path: str, columns: tuple[Column, ...]) -> None:
 
 
 def _converter(properties: Properties) -> Converter:
-    with blaming("converter.avro.date.timezone"):
+    with as_config_error("converter.avro.date.timezone"):
         zone = time_zone(properties.text("converter.avro.date.timezone", "UTC"))
     formats = {}
     for kind in DATE_KINDS:
         key = f"converter.avro.{kind}.format"
         default = "HH:mm:ss" if kind == "time" else "yyyy-MM-dd HH:mm:ss"
-        with blaming(key):
+        with as_config_error(key):
             formats[kind] = date_format(properties.text(key, default), zone)
     return Converter(formats, properties.flag("ms.enable.schema.based.filtering", True))

@@ -2,6 +2,10 @@
 
 import hashlib
 import os
+import shutil
+import threading
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -11,7 +15,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from app.tokens.errors import BadConfiguration
-from app.tokens.files import rename_durably, write_durably
+from app.tokens.files import rename_durably, replace_file, sync_directory, write_durably
 
 T = TypeVar("T")
 
@@ -19,12 +23,41 @@ FORMAT_VERSION = 1
 _SEALED = "scrypt-aes-256-gcm"
 _CLEAR = "none"
 _RESERVED_BYTES = 64 * 1024
-# Files that begin in one process share a salt, so that later runs derive their key only once.
-_NEW_FILE_SALT = os.urandom(16)
+_SALT_BYTES = 16
+# A salt defends a guessable key against tables computed in advance. A key of this length, as
+# `token-keygen` makes it, needs no such defence, so all its files can share one derived key.
+_UNGUESSABLE_CHARACTERS = 40
+_FIXED_SALT = b"sluicegate state"
+_deriving = threading.Lock()
 
 
-class Unreadable(Exception):
+class UnreadableState(Exception):
     """The file is damaged, or none of the job's keys opens it."""
+
+
+@dataclass(frozen=True, slots=True)
+class StateKeys:
+    """The keys that open state files, and the salt with which the first of them seals."""
+
+    keys: tuple[str, ...] = field(repr=False)
+    salt: bytes
+
+
+def state_keys(directory: Path, keys: tuple[str, ...], *, create: bool) -> StateKeys:
+    """Give all files of a state directory one salt, so that a run derives its key only once.
+
+    Each file also records its own salt, so losing the directory's only costs time.
+    """
+    if not keys or len(keys[0]) >= _UNGUESSABLE_CHARACTERS:
+        return StateKeys(keys, _FIXED_SALT)
+    path = directory / "salt"
+    with suppress(FileNotFoundError):
+        if len(salt := path.read_bytes()) == _SALT_BYTES:
+            return StateKeys(keys, salt)
+    salt = os.urandom(_SALT_BYTES)
+    if create:
+        replace_file(path, salt)
+    return StateKeys(keys, salt)
 
 
 class _Version(msgspec.Struct):
@@ -41,14 +74,16 @@ class _Envelope(_Version):
 class StateFile(Generic[T]):
     """Every method but `load` needs the caller to hold the file's lock."""
 
-    def __init__(self, path: Path, shape: type[T], keys: tuple[str, ...]) -> None:
+    def __init__(self, path: Path, shape: type[T], keys: StateKeys) -> None:
         self.path = path
+        self.lock_path = path.with_suffix(".lock")
         self._next = path.with_suffix(".next")
         self._shape = shape
-        self._keys = keys
-        self._salt = _NEW_FILE_SALT
-        # Whether what was loaded is in clear or under an older key, though there is a newer one.
+        self._keys = keys.keys
+        self._salt = keys.salt
+        # This is true if what was loaded is in clear, or has another key or salt than a new file.
         self.needs_resealing = False
+        self.is_in_clear = False
 
     def recover(self) -> None:
         """Finish a save that was killed before its rename. It may hold the only live token."""
@@ -57,7 +92,7 @@ class StateFile(Generic[T]):
             self._envelope(content)
         except FileNotFoundError:
             return
-        except Unreadable:
+        except UnreadableState:
             self._next.unlink()
             return
         write_durably(self._next, content.rstrip())
@@ -71,7 +106,10 @@ class StateFile(Generic[T]):
         try:
             return msgspec.json.decode(self._open(envelope), type=self._shape)
         except (msgspec.MsgspecError, ValueError):
-            raise Unreadable(f"{self.path} is damaged") from None
+            raise UnreadableState(f"{self.path} is damaged") from None
+
+    def salt_on_disk(self) -> bytes:
+        return self._envelope(self.path.read_bytes()).salt
 
     def reserve(self) -> None:
         """Take the next save's disk space and key now, while failing costs nothing."""
@@ -91,13 +129,29 @@ class StateFile(Generic[T]):
         rename_durably(self._next, self.path)
         self.needs_resealing = False
 
+    def set_aside(self) -> Path:
+        """Make room for a new file, but keep the unreadable one in case its key turns up."""
+        digest = hashlib.sha256(self.path.read_bytes()).hexdigest()[:8]
+        kept = self.path.with_suffix(f".unreadable-{digest}")
+        rename_durably(self.path, kept)
+        return kept
+
+    def erase(self) -> None:
+        """Delete the file with everything else that bears its name, except for the lock."""
+        for path in self.path.parent.glob(f"{self.path.stem}.*"):
+            if path.is_dir():
+                shutil.rmtree(path)
+            elif path.suffix != ".lock":
+                path.unlink()
+        sync_directory(self.path.parent)
+
     def _envelope(self, content: bytes) -> _Envelope:
         try:
             version = msgspec.json.decode(content, type=_Version).version
             if version == FORMAT_VERSION:
                 return msgspec.json.decode(content, type=_Envelope)
         except (msgspec.MsgspecError, ValueError):
-            raise Unreadable(f"{self.path} is damaged") from None
+            raise UnreadableState(f"{self.path} is damaged") from None
         raise BadConfiguration(
             f"sluicegate.state.dir: {self.path} has format version {version}, "
             f"but this release reads only version {FORMAT_VERSION}"
@@ -105,7 +159,7 @@ class StateFile(Generic[T]):
 
     def _open(self, envelope: _Envelope) -> bytes:
         if envelope.cipher == _CLEAR:
-            self.needs_resealing = bool(self._keys)
+            self.needs_resealing, self.is_in_clear = bool(self._keys), True
             return envelope.data
         for age, key in enumerate(self._keys):
             cipher = _cipher(key, envelope.salt)
@@ -113,17 +167,23 @@ class StateFile(Generic[T]):
                 data = cipher.decrypt(envelope.nonce, envelope.data, self._context())
             except InvalidTag:
                 continue
-            # Keeping the salt saves deriving a key again. Each save has a new nonce.
-            self._salt = envelope.salt
-            self.needs_resealing = age > 0
+            self.needs_resealing = age > 0 or envelope.salt != self._salt
             return data
-        raise Unreadable(f"no key at encrypt.key.loc opens {self.path}, or the file was altered")
+        raise UnreadableState(
+            f"no key at encrypt.key.loc opens {self.path}, or the file was altered"
+        )
 
     def _context(self) -> bytes:
-        """Ties the content to its name, so that one file cannot stand in for another."""
+        """Tie the content to its name, so that one file cannot stand in for another."""
         return f"{FORMAT_VERSION}/{self.path.parent.name}/{self.path.name}".encode()
 
 
-@lru_cache(maxsize=32)
 def _cipher(key: str, salt: bytes) -> AESGCM:
+    # Each derivation takes 16 MiB, and threads that start together all want the same one.
+    with _deriving:
+        return _derive(key, salt)
+
+
+@lru_cache(maxsize=32)
+def _derive(key: str, salt: bytes) -> AESGCM:
     return AESGCM(hashlib.scrypt(key.encode(), salt=salt, n=2**14, r=8, p=1, dklen=32))

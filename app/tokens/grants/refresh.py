@@ -1,0 +1,217 @@
+"""One run of a job, under its locks.
+
+The order is what keeps a grant alive: find its newest copy, prove that the store works, send,
+save the new refresh token, save the reply, and only then convert and publish. A run that dies
+after either save leaves the next one what it needs.
+"""
+
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from msgspec.structs import replace
+
+from app.tokens.errors import BY_LABEL, AuthoriseAgain, TryLater, attributed_to, one_line
+from app.tokens.grants.exchange import RunControl, exchange
+from app.tokens.grants.publishing import (
+    mark_published_as_refused,
+    note_outcome,
+    noting_failure,
+    publish,
+    save_reply,
+    token_in,
+)
+from app.tokens.grants.state import JobState, locked_state
+from app.tokens.grants.throttle import Throttle
+from app.tokens.job import load_job
+from app.tokens.oauth.access_token import AccessToken
+from app.tokens.oauth.reply import TokenReply
+from app.tokens.oauth.transport import HttpReply
+from app.tokens.store.grant import digest
+from app.tokens.store.history import SUCCEEDED, UNFINISHED
+
+Action = Literal["refreshed", "republished", "fresh", "kept"]
+
+_REMEDY = "run token-authorize or token-import, or put new credentials in the job"
+
+
+@dataclass(frozen=True, slots=True)
+class RefreshOptions:
+    force: bool = False
+    min_valid_s: float | None = None
+    # If the provider is unavailable, settle for a token that is due but has not expired.
+    tolerate_outage: bool = False
+    # This is the digest of a token that an API has refused, and that is therefore not fresh.
+    rejected: str | None = None
+    # A job that another run finishes after this moment shares that run's outcome.
+    started_at_epoch_s: float = field(default_factory=lambda: time.time())
+
+
+@dataclass(frozen=True, slots=True)
+class RefreshResult:
+    token: AccessToken
+    action: Action
+    min_valid_s: float | None
+    job_warnings: tuple[str, ...]
+    run_warnings: tuple[str, ...]
+
+
+def refresh_job(
+    job_file: Path, options: RefreshOptions, control: RunControl | None = None
+) -> RefreshResult:
+    """Return once the job's store holds a token that satisfies the options. Raises TokenError."""
+    control = control or RunControl(Throttle(ignore_earlier_runs=options.force))
+    with attributed_to(job_file):
+        job = load_job(job_file, control.defaults_in)
+    with locked_state(job, stop=control.stop) as state:
+        run = Refresh(state, options)
+        return run.without_request() or run.with_request(control)
+
+
+def standing_refusal(state: JobState) -> str:
+    """Return why the grant is dead. A job that has changed since may ask again."""
+    attempt = state.history.attempt
+    has_changed = attempt and attempt.request_fingerprint != state.fingerprint
+    return "" if has_changed else state.grant.refusal
+
+
+class Refresh:
+    def __init__(self, state: JobState, options: RefreshOptions) -> None:
+        state.repair()
+        self._state = state
+        self._job = job = state.job
+        self._options = options
+        self._min_valid_s = job.min_valid_s if options.min_valid_s is None else options.min_valid_s
+        attempt = state.history.attempt
+        # A run that waited for another shares its outcome, good or bad, and sends nothing.
+        self._shared = (
+            attempt
+            if attempt
+            and attempt.request_fingerprint == state.fingerprint
+            and options.started_at_epoch_s <= attempt.at_epoch_s <= time.time()
+            else None
+        )
+
+    def without_request(self) -> RefreshResult | None:
+        """Do all that needs no request. Return None if one is needed."""
+        state = self._state
+        if state.is_new:
+            self._job.master_keys.refuse_guessable()
+        if (refusal := standing_refusal(state)) and not self._options.force:
+            mark_published_as_refused(state)
+            raise AuthoriseAgain(f"{refusal}; not asked again without --force; {_REMEDY}")
+        if self._job.request.refresh_token == "" and not state.grant.refresh_token:
+            raise AuthoriseAgain(f"the refresh token is empty, and none is stored; {_REMEDY}")
+        published = state.history.published
+        for saved in state.history.replies:
+            issued = token_in(state, saved)
+            if issued is None or not self._suffices(issued):
+                continue
+            if (
+                published
+                and saved is published.saved
+                and state.is_published_intact
+                and published.settings_fingerprint == state.settings_fingerprint
+            ):
+                return self._result(issued, "fresh")
+            state.store.check()
+            with noting_failure(state):
+                publish(state, saved, issued)
+            return self._result(issued, "republished")
+        return None
+
+    def published_token(self) -> TokenReply | None:
+        published = self._state.history.published
+        return token_in(self._state, published.saved if published else None)
+
+    def with_request(self, control: RunControl) -> RefreshResult:
+        try:
+            if self._shared and self._shared.outcome in BY_LABEL:
+                raise BY_LABEL[self._shared.outcome](self._shared.reason)
+            with noting_failure(self._state):
+                return self._result(self._refresh(control), "refreshed")
+        except TryLater as failure:
+            issued = self.published_token()
+            if not (issued and self._options.tolerate_outage and self._is_usable(issued)):
+                raise
+            self._state.warnings.append(
+                f"the stored token is still valid, but due: {failure.reason}"
+            )
+            return self._result(issued, "kept")
+
+    def _suffices(self, issued: TokenReply) -> bool:
+        if digest(issued.token.secret) == self._options.rejected:
+            return False
+        if self._shared and self._shared.outcome == SUCCEEDED:
+            return True
+        return not self._options.force and issued.token.is_fresh(time.time(), self._min_valid_s)
+
+    def _is_usable(self, issued: TokenReply) -> bool:
+        if digest(issued.token.secret) == self._options.rejected:
+            return False
+        return issued.token.is_fresh(time.time(), self._options.min_valid_s or 0)
+
+    def _refresh(self, control: RunControl) -> TokenReply:
+        state = self._state
+        state.search_other_stores(control.stores)
+        state.repair()
+        if state.grant.refusal and not standing_refusal(state):
+            state.save_grant(replace(state.grant, refusal=""))
+        control.throttle.wait_s(self._job)
+        state.store.check()
+        note_outcome(state, UNFINISHED, "a run is in progress, or was killed")
+        while True:
+            try:
+                issued = self._exchange(control)
+                break
+            except AuthoriseAgain as failure:
+                if not self._turn_to_fallback():
+                    state.save_grant(state.grant.refused(one_line(failure.reason)))
+                    mark_published_as_refused(state)
+                    raise AuthoriseAgain(f"{failure.reason}; {_REMEDY}") from None
+        assert state.history.pending, "every reply that can be accepted has been saved"
+        publish(state, state.history.pending, issued)
+        return issued
+
+    def _exchange(self, control: RunControl) -> TokenReply:
+        template, grant = self._job.request, self._state.grant
+        if template.code and grant.code == digest(template.code):
+            if not grant.refresh_token:
+                raise AuthoriseAgain("the code has been used, and gave no refresh token")
+            template = template.for_refresh()
+        if template.needs_grant:
+            self._state.grant_file.reserve()
+        token = None if template.refresh_token is None else grant.refresh_token
+        return exchange(self._job, template, token, self._save_reply, control)
+
+    def _turn_to_fallback(self) -> bool:
+        grant = self._state.grant
+        if grant.fallback_token is None:
+            return False
+        code = grant.code if grant.fallback_token else ""
+        self._state.save_grant(replace(grant.overtaken_by(grant.fallback_token), code=code))
+        return True
+
+    def _save_reply(self, reply: HttpReply) -> None:
+        rules, grant, code = self._job.reply_rules, self._state.grant, self._job.request.code
+        successor, succeeded = rules.refresh_token_in(reply), rules.reports_success(reply)
+        if successor or succeeded:
+            grant = grant.followed_by(successor or grant.refresh_token)
+            save_reply(
+                self._state, reply, replace(grant, code=digest(code) if code else grant.code)
+            )
+        elif succeeded is None:
+            # A corrected job may be able to read this reply.
+            save_reply(self._state, reply, None)
+
+    def _result(self, issued: TokenReply, action: Action) -> RefreshResult:
+        token, warnings = issued.token, self._state.warnings
+        if action == "refreshed" and token.expires_at_epoch_s is not None:
+            if token.has_no_life:
+                warnings.append("the provider says that the new token has already expired")
+            elif self._min_valid_s and not token.is_fresh(time.time(), self._min_valid_s):
+                warnings.append(f"even a new token lasts less than {self._min_valid_s:.0f} s")
+        return RefreshResult(
+            token, action, self._min_valid_s, tuple(self._job.warnings), tuple(warnings)
+        )
