@@ -1,5 +1,5 @@
 """The entry point for gunicorn and for the `flask` command."""
 
-from app import create_app
+from app.server.handover import served_app
 
-app = create_app()
+app = served_app()

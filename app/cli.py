@@ -6,8 +6,9 @@ from pathlib import Path
 import click
 from flask.cli import ScriptInfo
 
-from app import create_app, tokens
-from app.ops import cli as ops
+from app import create_app
+from app.commands import BLUEPRINTS
+from app.terminal import config_argument
 
 
 @click.group(context_settings={"obj": ScriptInfo(create_app=create_app)})
@@ -17,7 +18,7 @@ def main() -> None:
 
 
 @main.command()
-@ops.config_argument
+@config_argument
 def serve(config: Path | None) -> None:
     """Run the gateway.
 
@@ -39,5 +40,6 @@ def demo(once: bool, port: int) -> None:
     run_demo(port, once=once)
 
 
-for command in (*tokens.bp.cli.commands.values(), *ops.bp.cli.commands.values()):
-    main.add_command(command)
+for blueprint in BLUEPRINTS:
+    for command in blueprint.cli.commands.values():
+        main.add_command(command)

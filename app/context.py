@@ -1,61 +1,82 @@
-"""What views can reach: the application's services, and the record of the current request."""
+"""What a view can reach: the application's services, and the trace of the current request."""
 
 import random
-import re
-import time
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
-from flask import current_app
+from msgspec import Struct
+from msgspec.structs import replace
 
-from app.config import Settings
-from app.ingest.publisher import Publisher
-from app.ingest.submission import Author, Submission
+from app.current import this_app, this_g
+from app.publish.model import Outcome
+from app.services import Services
+from workers.messages import UNKNOWN
+
+if TYPE_CHECKING:
+    from app.server.connection import Connection
 
 EXTENSION = "sluicegate"
-_TRACE = "sluicegate.trace"
-_REQUEST_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
-@dataclass(frozen=True, slots=True)
-class Services:
-    settings: Settings
-    publisher: Publisher
-
-
-class Refusal(NamedTuple):
-    #: The failed check, one of a fixed set of names.
-    check: str
-    message: str
-    path: str | None = None
-    #: For the operator alone.
-    detail: str | None = None
-    #: Whose token was rejected, where that is certain.
-    user: str | None = None
-
-
-@dataclass(slots=True)
-class Trace:
-    """What the log line and the metrics say of one request."""
+class Trace(Struct, frozen=True):
+    """What the log line says of one request."""
 
     request_id: str
-    started_at: float = field(default_factory=time.monotonic)
-    author: Author | None = None
-    submission: Submission | None = None
-    refusal: Refusal | None = None
-    #: How many records of a stream each check refused.
-    stream_refusals: dict[str, int] = field(default_factory=dict)
+    #: When the request reached this machine.
+    started_at: float
+    #: How long it waited for a thread and for the CPU, and how long for the pool and Kafka.
+    queued_s: float = 0.0
+    kafka_s: float = 0.0
+    #: For a stream, the sum of its records' outcomes, with the first refusal.
+    outcome: Outcome | None = None
+    #: How many records of a stream were refused.
+    refused: int = 0
+    #: For each partition that was written: the first offset, the last, and the number of records.
+    offsets: Mapping[int, tuple[int, int, int]] | None = None
 
 
 def services() -> Services:
-    installed: Services = current_app.extensions[EXTENSION]
+    installed: Services = this_app().extensions[EXTENSION]
     return installed
 
 
-def trace_of(environ: dict[str, Any]) -> Trace:
-    trace: Trace | None = environ.get(_TRACE)
-    if trace is None:
-        given = environ.get("HTTP_X_REQUEST_ID")
-        usable = given and _REQUEST_ID.fullmatch(given)
-        trace = environ[_TRACE] = Trace(str(given) if usable else f"{random.getrandbits(64):016x}")
+def connection(environ: dict[str, Any]) -> "Connection | None":
+    """Return the client's connection, unless a server other than our gunicorn worker holds it."""
+    sock = environ.get("gunicorn.socket")
+    return sock if hasattr(sock, "arrived_at") else None
+
+
+def new_request_id() -> str:
+    return f"{random.getrandbits(64):016x}"
+
+
+def current_trace() -> Trace:
+    trace: Trace = this_g().trace
     return trace
+
+
+def trace_waits(queued_s: float, kafka_s: float) -> None:
+    g = this_g()
+    g.trace = replace(g.trace, queued_s=queued_s, kafka_s=kafka_s)
+
+
+def trace_outcome(outcome: Outcome, *, in_stream: bool = False) -> None:
+    """Add an outcome to the current request's log line."""
+    g = this_g()
+    trace: Trace = g.trace
+    refused = trace.refused + bool(in_stream and outcome.refusal)
+    offsets = dict(trace.offsets or ())
+    # The last spans are in the quarantine topic.
+    for partition, offset, count in outcome.spans[: len(outcome.spans) - len(outcome.quarantined)]:
+        if offset != UNKNOWN and not outcome.repeated:
+            first, last, before = offsets.get(partition, (offset, offset, 0))
+            offsets[partition] = min(first, offset), max(last, offset + count - 1), before + count
+        elif partition in offsets and not outcome.repeated:
+            first, last, before = offsets[partition]
+            offsets[partition] = first, last, before + count
+    if earlier := trace.outcome:
+        kept = earlier if earlier.refusal else outcome
+        outcome = replace(
+            kept, records=earlier.records + outcome.records, stats=earlier.stats + outcome.stats
+        )
+    g.trace = replace(trace, outcome=outcome, refused=refused, offsets=offsets)

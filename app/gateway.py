@@ -1,25 +1,24 @@
-"""Wires the gateway into a Flask application."""
+"""Wires the gateway's services and blueprints into a Flask application."""
 
-import atexit
 import re
-import sys
-import threading
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import cache
 
-import click
-from flask import Flask, Response, request
+from flask import Flask
 from flask_cors import CORS
 
-from app import auth, proxy
-from app.config import ConfigError, Settings, load_settings
-from app.context import EXTENSION, Services
-from app.ingest.pool_config import pool_config
-from app.ingest.publisher import Publisher
+from app import proxy
+from app.auth.bearer import Authenticator
+from app.auth.blueprint import auth_blueprint
+from app.config import Settings
+from app.context import EXTENSION
+from app.fleet.blocks import BlockList
+from app.fleet.quotas import Buckets
 from app.ops import blueprint as ops
-from workers.client import PoolClient
-from workers.pool import Pool, PoolStartError
+from app.ops.metrics import count_outcome
+from app.pool import LazyPool
+from app.proxy.admission import Admission
+from app.publish.kafka import Kafka
+from app.services import Services, build_pipeline
+from workers.log import configure_logging
 
 _CORS_REQUEST_HEADERS = [
     "Authorization",
@@ -31,27 +30,28 @@ _CORS_REQUEST_HEADERS = [
 ]
 
 
-@dataclass(slots=True)
-class Inherited:
-    """What gunicorn's master hands to the workers that it forks."""
+def install_gateway(
+    app: Flask, settings: Settings, kafka: Kafka | None, buckets: Buckets | None
+) -> None:
+    configure_logging()
+    kafka = kafka or LazyPool(settings)
+    blocks = BlockList(kafka)
+    services = app.extensions[EXTENSION] = Services(
+        settings=settings,
+        kafka=kafka,
+        authenticator=Authenticator(settings.auth),
+        admission=Admission(settings.server.threads, kafka.wait_until_free),
+        pipeline=build_pipeline(settings, kafka, [count_outcome], blocks, buckets),
+        blocks=blocks,
+    )
+    if settings.trace_exporters:
+        from app.ops.tracing import install_tracing
 
-    settings: Settings | None = None
-    pool: Pool | None = None
-
-
-inherited = Inherited()
-
-
-def install(app: Flask, settings: Settings | None, pool: Pool | None) -> None:
-    settings = settings or inherited.settings or announced_settings()
-    pool = pool or inherited.pool
-    app.config["SETTINGS"] = settings
-    client = cache(pool.client) if pool else _own_pool(settings)
-    app.extensions[EXTENSION] = Services(settings, Publisher(settings, client))
+        install_tracing(app, settings.trace_exporters)
     # Apps do not follow redirects.
-    app.url_map.strict_slashes = app.url_map.merge_slashes = False
-    app.make_default_options_response = lambda: _options(app)  # type: ignore[method-assign]
-    for blueprint in (auth.bp, proxy.bp, ops.bp):
+    app.url_map.strict_slashes = app.url_map.merge_slashes = app.url_map.redirect_defaults = False
+    # The blueprints' hooks run in this order: the clock starts, then media types, then the token.
+    for blueprint in (ops.bp, proxy.bp, auth_blueprint(services.authenticator)):
         app.register_blueprint(blueprint, url_prefix=settings.server.prefix)
     if origins := settings.server.cors_origins:
         CORS(
@@ -63,47 +63,3 @@ def install(app: Flask, settings: Settings | None, pool: Pool | None) -> None:
             always_send=False,
             max_age=3600,
         )
-
-
-def announced_settings(running: Settings | None = None) -> Settings:
-    """Read the file and say what in it is ignored. A bad one ends start-up, but not a reload."""
-    try:
-        settings = load_settings()
-    except ConfigError as error:
-        if running is None:
-            sys.exit(f"sluicegate: {error}")
-        print(f"sluicegate: keeping the running settings: {error}", file=sys.stderr)
-        return running
-    for warning in settings.warnings:
-        print(f"sluicegate: {warning}", file=sys.stderr)
-    return settings
-
-
-def _options(app: Flask) -> Response:
-    adapter = app.create_url_adapter(request)
-    assert adapter
-    return Response(status=204, headers={"Allow": ",".join(sorted(adapter.allowed_methods()))})
-
-
-def _own_pool(settings: Settings) -> Callable[[], PoolClient]:
-    """Without gunicorn's master, the application starts a pool when it first needs one."""
-    lock = threading.Lock()
-
-    @cache
-    def start() -> PoolClient:
-        pool = Pool(pool_config(settings))
-        atexit.register(pool.close)
-        return pool.client()
-
-    def client() -> PoolClient:
-        with lock:
-            return start()
-
-    # Only the pool can tell whether librdkafka takes the settings, so a server asks it at once.
-    command = click.get_current_context(silent=True)
-    if command and command.info_name == "run":
-        try:
-            client()
-        except PoolStartError as error:
-            sys.exit(f"sluicegate: {error}")
-    return client

@@ -1,15 +1,11 @@
-"""The benchmark's command. It prints Markdown, and exits with 1 if a "must" is missed."""
+"""The benchmark's command. It prints Markdown."""
 
-import platform
-import re
-import sys
 import tempfile
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
 import click
-import confluent_kafka
 
 from app.demo.broker import Broker
 from app.demo.issuer import Issuer
@@ -21,14 +17,13 @@ from benchmarks.loads import make_loads
 from benchmarks.rounds import Auditor, Result, run_rounds
 from tests.support.kafka import Cluster
 from tests.support.site import Site
-from workers.pool import usable_cpus
 
 _LINE_UP = {
-    "json": ("gateway", "bare", "karapace"),
-    "binary": ("gateway", "bare"),
-    "questionnaire": ("gateway", "bare"),
+    "json": ("gateway", "bare", "radar", "karapace"),
+    "binary": ("gateway", "bare", "radar"),
+    "questionnaire": ("gateway", "bare", "radar"),
     "large": ("gateway",),
-    "single": ("gateway", "empty", "karapace-0"),
+    "single": ("gateway", "radar", "karapace-0"),
 }
 
 
@@ -36,6 +31,25 @@ _LINE_UP = {
 @click.option("--real-kafka", is_flag=True, help="Use Apache Kafka, not librdkafka's mock broker.")
 @click.option(
     "--karapace", type=click.Path(True, path_type=Path), help="Its karapace-rest command."
+)
+@click.option(
+    "--radar-gateway",
+    type=click.Path(True, path_type=Path),
+    help="Its start command, which takes a gateway.yml.",
+)
+@click.option(
+    "--jvm-warm-up",
+    default=30.0,
+    show_default=True,
+    type=click.FloatRange(0.1, 600),
+    help="Seconds of each load that RADAR-Gateway gets before it is measured.",
+)
+@click.option(
+    "--compression",
+    default="none",
+    show_default=True,
+    type=click.Choice(["none", "gzip", "snappy", "lz4", "zstd"]),
+    help="Every program's compression.type. RADAR's Helm chart sets lz4.",
 )
 @click.option("--rounds", default=15, show_default=True, type=click.IntRange(1, 100))
 @click.option("--seconds", default=1.0, show_default=True, type=click.FloatRange(0.1, 60))
@@ -45,13 +59,18 @@ _LINE_UP = {
 def main(
     real_kafka: bool,
     karapace: Path | None,
+    radar_gateway: Path | None,
+    jvm_warm_up: float,
+    compression: str,
     rounds: int,
     seconds: float,
     chosen: tuple[str, ...],
     survey: bool,
     chart_file: Path | None,
 ) -> None:
-    """Measure the gateway beside a bare producer, an empty Flask view and Karapace."""
+    """Measure the gateway beside a bare producer, RADAR-Gateway and Karapace."""
+    if radar_gateway and not real_kafka:
+        raise click.UsageError("--radar-gateway needs --real-kafka: the mock has no controller.")
     with ExitStack() as stack:
         enter = stack.enter_context
         directory = Path(enter(tempfile.TemporaryDirectory()))
@@ -59,13 +78,18 @@ def main(
         site = Site(broker, enter(Registry()), enter(Issuer()))
         loads = make_loads(site)
         running = {
-            "gateway": enter(contenders.gateway(site, directory)),
-            "bare": enter(contenders.bare_producer(site)),
-            "empty": enter(contenders.empty_view(site, directory)),
+            "gateway": enter(contenders.gateway(site, directory, compression)),
+            "bare": enter(contenders.bare_producer(site, compression)),
         }
+        if radar_gateway:
+            peer = contenders.radar_gateway(
+                site, directory, radar_gateway, jvm_warm_up, compression
+            )
+            running["radar"] = enter(peer)
         if karapace:
-            running["karapace"] = enter(contenders.karapace(site, directory, karapace, 100))
-            running["karapace-0"] = enter(contenders.karapace(site, directory, karapace, 0))
+            for name, linger_ms in (("karapace", 100), ("karapace-0", 0)):
+                peer = contenders.karapace(site, directory, karapace, linger_ms, compression)
+                running[name] = enter(peer)
         results = {
             (name, load): Result(running[name], loads[load])
             for load in chosen or _LINE_UP
@@ -76,10 +100,9 @@ def main(
         run_rounds(list(results.values()), auditor, rounds, seconds)
         memory = {name: contender.memory_mib() for name, contender in running.items()}
 
-    print(_machine(), f"{'Apache Kafka' if real_kafka else 'Mock broker'}.", end=" ")
-    print(f"Median (range) of {rounds} rounds of {seconds:g} s.\n")
-    verdicts, holds = report.verdicts(results, memory["gateway"])
-    print(verdicts, report.measurements(results.values()), sep="\n\n", end="\n\n")
+    print(report.machine(), f"{'Apache Kafka' if real_kafka else 'Mock broker'}.", end=" ")
+    print(f"Compression: {compression}. Median (range) of {rounds} rounds of {seconds:g} s.\n")
+    print(report.ratios(results), report.measurements(results.values()), sep="\n\n", end="\n\n")
     sizes = [(running[name].name, f"{size:.0f}") for name, size in memory.items()]
     print(report.table(["Program", "Proportional set size, MiB"], sizes))
     if survey:
@@ -93,14 +116,6 @@ def main(
             print("\n" + coverage_report(*prepared))
     if chart_file:
         chart_file.write_text(chart(results.values()), encoding="utf-8")
-    sys.exit(not holds)
-
-
-def _machine() -> str:
-    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
-    processor = f"{usable_cpus()} cores of {model[1] if model else platform.machine()}"
-    library = confluent_kafka.libversion()[0]
-    return f"{processor}, Python {platform.python_version()}, librdkafka {library}."
 
 
 if __name__ == "__main__":

@@ -7,16 +7,17 @@ from typing import Any
 from confluent_kafka import Producer
 
 #: Left alone, the loop would run far ahead of the broker, and pay for a long queue.
-_MOST_IN_FLIGHT = 10_000
+_MAX_IN_FLIGHT = 10_000
 
 
-def serve(bootstrap: str, orders: Connection) -> None:
+def serve(bootstrap: str, compression: str, orders: Connection) -> None:
     """For each order, produce for some seconds and answer with the number acknowledged."""
     producer = Producer(
         {
             "bootstrap.servers": bootstrap,
             "enable.idempotence": True,
             "acks": "all",
+            "compression.type": compression,
             "partitioner": "murmur2_random",
             "socket.nagle.disable": True,
         }
@@ -35,7 +36,7 @@ def serve(bootstrap: str, orders: Connection) -> None:
             for value in values:
                 producer.produce(topic, value, key, on_delivery=report)
             producer.poll(0)
-            while len(producer) > _MOST_IN_FLIGHT:
+            while len(producer) > _MAX_IN_FLIGHT:
                 producer.poll(0.1)
         producer.flush()
         orders.send(acknowledged)

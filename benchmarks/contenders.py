@@ -11,6 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import yaml
+
 from benchmarks import bare
 from benchmarks.loads import Load
 from tests.support.daemon import Daemon, accepts_connections, unused_port
@@ -18,6 +20,8 @@ from tests.support.gateway import Gateway, descendants, proportional_mib
 from tests.support.site import Site
 
 CONNECTIONS = 4
+#: One sender posts far more than the default allows. Unlike `unlimited`, these are still counted.
+AMPLE_QUOTAS = {"recordsPerMinute": 10**12, "bytesPerMinute": 10**15}
 
 #: The records that were acknowledged, and the seconds that each request took.
 Outcome = tuple[int, list[float]]
@@ -28,9 +32,10 @@ class Contender:
     name: str
     pid: int
     drive: Callable[[Load, float], Outcome]
-    stores: bool = True
     #: The gateway's producer processes, whose share is also reported by itself.
     producers: Sequence[int] = ()
+    #: How long it is driven with each load before it is measured.
+    warm_up_s: float = 0.5
 
     def cpu_s(self) -> tuple[float, float]:
         """User and system time of every thread: in all processes, and in the producers."""
@@ -45,7 +50,7 @@ class Contender:
         return [self.pid, *descendants(self.pid)]
 
 
-def _over_http(url: str) -> Callable[[Load, float], Outcome]:
+def over_http(url: str) -> Callable[[Load, float], Outcome]:
     address = urlsplit(url)
 
     def post_until(load: Load, ends: float) -> list[float]:
@@ -73,23 +78,35 @@ def _over_http(url: str) -> Callable[[Load, float], Outcome]:
 
 
 @contextmanager
-def gateway(site: Site, directory: Path) -> Iterator[Contender]:
-    with Gateway(directory / "gateway", site.gateway_file()) as running:
-        drive, producers = _over_http(running.url), running.processes()["producer"]
+def gateway(site: Site, directory: Path, compression: str = "none") -> Iterator[Contender]:
+    kafka = {"producer": {"compression.type": compression}}
+    content = site.gateway_file(quotas=AMPLE_QUOTAS, kafka=kafka)
+    with Gateway(directory / "gateway", content) as running:
+        drive, producers = over_http(running.url), running.processes()["producer"]
         yield Contender("Sluicegate", running.master.pid, drive, producers=producers)
 
 
 @contextmanager
-def empty_view(site: Site, directory: Path) -> Iterator[Contender]:
-    with Gateway(directory / "empty", site.gateway_file(), app="benchmarks.empty:app") as running:
-        yield Contender("Empty Flask view", running.master.pid, _over_http(running.url), False)
+def released(site: Site, directory: Path, command: Path) -> Iterator[Contender]:
+    content, config = site.gateway_file(), directory / "released.yml"
+    url = content["server"]["baseUri"].rstrip("/")
+    config.write_text(yaml.safe_dump(content))
+    env = {"PATH": os.environ["PATH"], "WEB_CONCURRENCY": "2"}
+    arguments = [str(command.absolute()), "serve", str(config)]
+    daemon = Daemon(arguments, config.with_suffix(".log"), env=env)
+    try:
+        daemon.wait_until(lambda: accepts_connections(urlsplit(url).port or 80), timeout_s=60)
+        yield Contender("Sluicegate 0.1.0", daemon.pid, over_http(url), warm_up_s=3)
+    finally:
+        daemon.kill()
 
 
 @contextmanager
-def bare_producer(site: Site) -> Iterator[Contender]:
+def bare_producer(site: Site, compression: str = "none") -> Iterator[Contender]:
     context = multiprocessing.get_context("spawn")
     orders, theirs = context.Pipe()
-    process = context.Process(target=bare.serve, args=(site.broker.bootstrap, theirs), daemon=True)
+    arguments = (site.broker.bootstrap, compression, theirs)
+    process = context.Process(target=bare.serve, args=arguments, daemon=True)
     process.start()
     theirs.close()
 
@@ -106,7 +123,31 @@ def bare_producer(site: Site) -> Iterator[Contender]:
 
 
 @contextmanager
-def karapace(site: Site, directory: Path, command: Path, linger_ms: int) -> Iterator[Contender]:
+def radar_gateway(
+    site: Site, directory: Path, command: Path, warm_up_s: float, compression: str
+) -> Iterator[Contender]:
+    # JMX costs it time, and the embedded registry takes no registrations.
+    kafka = {
+        "producer": {"compression.type": compression},
+        "serialization": {"auto.register.schemas": False},
+    }
+    content = site.gateway_file(server={"isJmxEnabled": False}, kafka=kafka)
+    config, url = directory / "radar-gateway.yml", content["server"]["baseUri"].rstrip("/")
+    config.write_text(yaml.safe_dump(content))
+    # The environment could name other servers, for Kafka or for error reports.
+    env = {name: os.environ[name] for name in ("PATH", "JAVA_HOME") if name in os.environ}
+    daemon = Daemon([str(command.absolute()), str(config)], config.with_suffix(".log"), env=env)
+    try:
+        daemon.wait_until(lambda: accepts_connections(urlsplit(url).port or 80), timeout_s=120)
+        yield Contender("RADAR-Gateway", daemon.pid, over_http(url), warm_up_s=warm_up_s)
+    finally:
+        daemon.kill()
+
+
+@contextmanager
+def karapace(
+    site: Site, directory: Path, command: Path, linger_ms: int, compression: str
+) -> Iterator[Contender]:
     port, registry = unused_port(), urlsplit(site.registry.url)
     settings = {
         "KARAPACE_REST": "true",
@@ -119,12 +160,13 @@ def karapace(site: Site, directory: Path, command: Path, linger_ms: int) -> Iter
         "TELEMETRY__OTEL_TRACES_EXPORTER": "NOOP",
         "TELEMETRY__OTEL_METRICS_EXPORTER": "NOOP",
         "PRODUCER_LINGER_MS": linger_ms,
+        "PRODUCER_COMPRESSION_TYPE": compression,
     }
     env = {"PATH": os.environ["PATH"]} | {f"KARAPACE_{k}": str(v) for k, v in settings.items()}
     daemon = Daemon([str(command.absolute())], directory / f"karapace-{linger_ms}.log", env=env)
     try:
         daemon.wait_until(lambda: accepts_connections(port), timeout_s=60)
         name = f"Karapace, linger {linger_ms} ms"
-        yield Contender(name, daemon.pid, _over_http(f"http://127.0.0.1:{port}"))
+        yield Contender(name, daemon.pid, over_http(f"http://127.0.0.1:{port}"))
     finally:
         daemon.kill()

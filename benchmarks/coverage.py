@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,9 +14,11 @@ import yaml
 
 from app.auth import Verifier
 from app.config import Settings, load_settings
-from app.ingest.pool_config import pool_config
-from app.ingest.publisher import Post, Publisher
-from app.ingest.submission import Submission
+from app.pool import pool_config
+from app.publish.model import Outcome, Submission
+from app.publish.sources.json_batch import decode_json_batch
+from app.publish.sources.record_set import decode_record_set
+from app.services import build_pipeline
 from benchmarks.report import table
 from tests.support import radar
 from tests.support.samples import Sampler, record_set, standard_bytes
@@ -48,6 +51,11 @@ _WRITERS: dict[str, Callable[[dict[str, Any]], str]] = {
 }
 _BINARY = "radar-commons, RecordSet"
 _WAYS = ("Latest schema", "Older version", "Borrowed id")
+
+
+class Post(NamedTuple):
+    body: bytes
+    binary: bool
 
 
 class Case(NamedTuple):
@@ -83,14 +91,17 @@ class Survey:
     """Runs every check of a post, in this process."""
 
     def __init__(self, site: Site, settings: Settings, pool: Pool) -> None:
-        client = pool.client()
-        self._publisher = Publisher(settings, lambda: client)
+        self._pipeline = build_pipeline(settings, pool.client())
         self._sender = Verifier(settings.auth).verify(site.issuer.token())
 
-    def _check(self, topic: Topic, post: Post) -> Submission:
-        submission = Submission(topic.name, self._sender, "survey")
-        self._publisher.validate(submission, post)
-        return submission
+    def _check(self, topic: Topic, post: Post) -> Outcome:
+        decode = decode_record_set if post.binary else decode_json_batch
+        submission = Submission(topic.name, self._sender, dry_run=True)
+        prepared = self._pipeline.prepare(submission, partial(decode, post.body, None, _RECORDS))
+        (outcome,) = self._pipeline.deliver([prepared], submission.deadline)
+        if outcome.refusal:
+            raise RuntimeError(outcome.refusal.message)
+        return outcome
 
     def compiled(self, cases: list[Case]) -> dict[tuple[str, str], int]:
         """For each client and way, the schemas of which no record took the general path."""
@@ -98,7 +109,7 @@ class Survey:
         for case in cases:
             for way, topic in case.topics.items():
                 for client, post in _posts(topic, way, extreme=True):
-                    stayed = not self._check(topic, post).notes.general
+                    stayed = not self._check(topic, post).stats.general
                     counts[client, way] = counts.get((client, way), 0) + stayed
         return counts
 

@@ -25,7 +25,7 @@ class Load:
     values: list[bytes]
 
 
-def _acceleration(pick: random.Random, at: int) -> dict[str, Any]:
+def acceleration(pick: random.Random, at: int) -> dict[str, Any]:
     time = round(1.7e9 + at * 0.0198, 3)
     value = {"time": time, "timeReceived": round(time + pick.random(), 3)}
     return value | {axis: round(pick.uniform(-1, 1), 8) for axis in "xyz"}
@@ -53,7 +53,7 @@ def make_loads(site: Site) -> dict[str, Load]:
         name: str,
         count: int,
         schema_name: str = radar.ACCELERATION,
-        sample: Callable[[random.Random, int], dict[str, Any]] = _acceleration,
+        sample: Callable[[random.Random, int], dict[str, Any]] = acceleration,
         *,
         binary: bool = False,
     ) -> Load:

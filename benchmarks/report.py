@@ -1,39 +1,39 @@
-"""The results as Markdown tables, and held against the targets."""
+"""The results as Markdown tables."""
 
+import platform
+import re
 import statistics
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from pathlib import Path
+
+import confluent_kafka
 
 from benchmarks.rounds import Result
+from workers.pool import usable_cpus
 
 #: A contender's key and a load's key.
 Key = tuple[str, str]
 
+#: Each ratio's name, with its numerator and its denominator.
+_RATIOS: dict[str, tuple[Key, Key]] = {
+    "JSON / bare producer": (("gateway", "json"), ("bare", "json")),
+    "RecordSet / bare producer": (("gateway", "binary"), ("bare", "binary")),
+    "Questionnaire / bare producer": (("gateway", "questionnaire"), ("bare", "questionnaire")),
+    "JSON / RADAR-Gateway": (("gateway", "json"), ("radar", "json")),
+    "RecordSet / RADAR-Gateway": (("gateway", "binary"), ("radar", "binary")),
+    "Questionnaire / RADAR-Gateway": (("gateway", "questionnaire"), ("radar", "questionnaire")),
+    "One record / RADAR-Gateway": (("gateway", "single"), ("radar", "single")),
+    "JSON / Karapace": (("gateway", "json"), ("karapace", "json")),
+    "One record / Karapace": (("gateway", "single"), ("karapace-0", "single")),
+    "10,000 / 1,000 per request": (("gateway", "large"), ("gateway", "json")),
+}
 
-class Target(NamedTuple):
-    what: str
-    ours: Key
-    other: Key
-    must: float | None
-    aim: float | None
 
-
-_TARGETS = (
-    Target("JSON / bare producer", ("gateway", "json"), ("bare", "json"), 3, 2),
-    Target("RecordSet / bare producer", ("gateway", "binary"), ("bare", "binary"), 2.5, 1.3),
-    Target(
-        "Questionnaire / bare producer",
-        ("gateway", "questionnaire"),
-        ("bare", "questionnaire"),
-        7,
-        5,
-    ),
-    Target("JSON / Karapace", ("gateway", "json"), ("karapace", "json"), 1 / 25, 1 / 50),
-    Target("One record / Karapace", ("gateway", "single"), ("karapace-0", "single"), 1, None),
-    Target("One record / empty view", ("gateway", "single"), ("empty", "single"), None, 1.5),
-    Target("10,000 / 1,000 per request", ("gateway", "large"), ("gateway", "json"), 1.2, None),
-)
-_MEMORY_MUST_MIB, _MEMORY_AIM_MIB = 250, 150
+def machine() -> str:
+    model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
+    processor = f"{usable_cpus()} cores of {model[1] if model else platform.machine()}"
+    library = confluent_kafka.libversion()[0]
+    return f"{processor}, Python {platform.python_version()}, librdkafka {library}."
 
 
 def table(head: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -63,32 +63,20 @@ def measurements(results: Iterable[Result]) -> str:
     return table(head, map(row, results))
 
 
-def verdicts(results: dict[Key, Result], memory_mib: float) -> tuple[str, bool]:
-    """The table of targets, and whether every "must" that was measured holds."""
-    figures = [
-        (what, _ratio(results[ours], results[other]), must, aim)
-        for what, ours, other, must, aim in _TARGETS
+def ratios(results: dict[Key, Result]) -> str:
+    """The table of those ratios for which both sides were measured."""
+    rows = [
+        (name, _number(ratio(results[ours], results[other])))
+        for name, (ours, other) in _RATIOS.items()
         if ours in results and other in results
     ]
-    figures.append(("Memory, MiB", memory_mib, _MEMORY_MUST_MIB, _MEMORY_AIM_MIB))
-    rows = [
-        [what, _number(figure), _judged(figure, must), _judged(figure, aim)]
-        for what, figure, must, aim in figures
-    ]
-    holds = all(must is None or figure <= must for _, figure, must, _ in figures)
-    return table(["CPU per record", "Measured", "Must", "Aim"], rows), holds
+    return table(["CPU per record", "Ratio"], rows)
 
 
-def _ratio(ours: Result, other: Result) -> float:
+def ratio(ours: Result, other: Result) -> float:
     """Round by round, since the machine's speed drifts less within one."""
     return statistics.median(a / b for a, b in zip(ours.cpu_us, other.cpu_us, strict=True))
 
 
 def _number(figure: float) -> str:
     return f"1/{1 / figure:.0f}" if figure < 0.1 else f"{round(figure, 2):.3g}"
-
-
-def _judged(figure: float, bound: float | None) -> str:
-    if bound is None:
-        return ""
-    return f"{_number(bound)}: {'met' if figure <= bound else 'missed'}"

@@ -10,8 +10,6 @@ from confluent_kafka import Consumer, TopicPartition
 from benchmarks.contenders import Contender
 from benchmarks.loads import Load
 
-_WARM_UP_S = 0.5
-
 
 @dataclass(slots=True)
 class Result:
@@ -62,14 +60,14 @@ class Auditor:
 
 def run_rounds(results: list[Result], auditor: Auditor, rounds: int, seconds: float) -> None:
     for result in results:
-        result.contender.drive(result.load, _WARM_UP_S)
+        result.contender.drive(result.load, result.contender.warm_up_s)
     for number in range(rounds):
         # Alternating the order spreads a drift in the machine's speed over all contenders.
         for result in results[:: -1 if number % 2 else 1]:
-            _take_turn(result, auditor, seconds)
+            take_turn(result, auditor, seconds)
 
 
-def _take_turn(result: Result, auditor: Auditor, seconds: float) -> None:
+def take_turn(result: Result, auditor: Auditor, seconds: float) -> None:
     contender, load = result.contender, result.load
     before = auditor.end_offsets(load.topic.name)
     cpu_before_s, began = contender.cpu_s(), time.monotonic()
@@ -79,5 +77,4 @@ def _take_turn(result: Result, auditor: Auditor, seconds: float) -> None:
     result.cpu_us.append(cpu_s / records * 1e6)
     result.producer_shares.append(producers_s / cpu_s)
     result.latencies_s += latencies_s
-    if contender.stores:
-        auditor.check(load, before, records)
+    auditor.check(load, before, records)

@@ -9,21 +9,22 @@ COPY schemas schemas
 COPY workers workers
 # As constraints, requirements.txt gives the tested versions but not its test tools.
 RUN python3 -m venv /opt/sluicegate \
-    && /opt/sluicegate/bin/pip install --no-cache-dir --constraint requirements.txt . \
+    && /opt/sluicegate/bin/pip install --no-cache-dir --constraint requirements.txt '.[otel]' \
     && /opt/sluicegate/bin/pip uninstall --yes pip setuptools
 COPY docker/radar-gateway /opt/sluicegate/bin/
 RUN chmod -R a+rX /opt/sluicegate && chmod 755 /opt/sluicegate/bin/radar-gateway
 
 FROM python:3.11-slim-bookworm
-# The probes of RADAR's Helm chart call curl.
+# The probes of RADAR's Helm chart call curl. tini reaps orphans and passes signals on.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends curl \
+    && apt-get install --yes --no-install-recommends curl tini \
     && rm -rf /var/lib/apt/lists/*
 COPY --from=build /opt/sluicegate /opt/sluicegate
-# The pool's sockets, the metrics and gunicorn's heartbeats go in TMPDIR. Every container has a
+# Any temporary file goes in TMPDIR, and gunicorn's heartbeats beside it. Every container has a
 # writable /dev/shm, even with a read-only root and no volume, which the chart cannot add.
 ENV PATH=/opt/sluicegate/bin:$PATH TMPDIR=/dev/shm
 # By number, so that Kubernetes can verify runAsNonRoot.
 USER 10001:10001
 EXPOSE 8090
+ENTRYPOINT ["tini", "--"]
 CMD ["radar-gateway"]

@@ -47,6 +47,13 @@ groups:
         annotations:
           summary: Records for {{ $labels.topic }} were quarantined
 
+      - alert: SluicegateSenderOverQuota
+        expr: sum by (topic) (rate(sluicegate_refusals_total{reason="quota_exceeded"}[15m])) > 0
+        for: 1h
+        labels: {severity: warning}
+        annotations:
+          summary: A sender to {{ $labels.topic }} keeps exceeding its quota
+
       - alert: SluicegateMembersIgnored
         expr: sum by (topic) (increase(sluicegate_ignored_members_total[1h])) > 0
         for: 2h
@@ -81,3 +88,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The gateway cannot refresh its {{ $labels.cache }}
+
+      - alert: SluicegateCertificateExpiring
+        expr: sluicegate_kafka_certificate_expiry_timestamp_seconds - time() < 14 * 86400
+        labels: {severity: warning}
+        annotations:
+          summary: The Kafka client certificate expires within 14 days
+
+      - alert: SluicegateLogLinesDropped
+        expr: increase(sluicegate_dropped_log_lines_total[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: The log is not being read, so it lacks some requests

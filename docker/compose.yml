@@ -1,4 +1,4 @@
-# One machine: nginx, the gateway, Kafka and a schema registry.
+# One machine: nginx, the gateway, its console, Kafka, a schema registry and Prometheus.
 # Name a source of token keys in gateway.yml, then: docker compose -f docker/compose.yml up --build
 name: sluicegate
 
@@ -41,6 +41,33 @@ services:
       start_period: 30s
     # server.uploadTimeout and server.requestTimeout, and some more.
     stop_grace_period: 100s
+    restart: unless-stopped
+
+  # `docker compose logs console` shows its link.
+  console:
+    <<: *locked-down
+    build: *build
+    command: [sluicegate, console]
+    depends_on:
+      gateway: {condition: service_healthy}
+    ports: ["127.0.0.1:8091:8091"]
+    # The copy of a large study's activity does not fit in /dev/shm.
+    environment: {TMPDIR: /var/tmp}
+    volumes: ["./gateway.yml:/etc/radar-gateway/gateway.yml:ro", "console:/var/tmp"]
+    healthcheck:
+      test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8091/health"]
+      interval: 10s
+      timeout: 5s
+    restart: unless-stopped
+
+  prometheus:
+    <<: *locked-down
+    image: prom/prometheus:v3.5.0
+    ports: ["127.0.0.1:9090:9090"]
+    volumes:
+      - ./prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./alerts.yml:/etc/prometheus/alerts.yml:ro
+      - prometheus:/prometheus
     restart: unless-stopped
 
   kafka:
@@ -100,4 +127,6 @@ services:
     command: [python3, /opt/register-schemas.py, "http://schema-registry:8081", heart_rate]
 
 volumes:
+  console:
   kafka:
+  prometheus:

@@ -15,5 +15,7 @@ kafka:
     schema.registry.url: http://schema-registry:8081
 
 quarantine:
-  # To turn quarantine on, name the topic that compose.yml creates: sluicegate_quarantine
-  topic:
+  topic: sluicegate_quarantine
+
+console:
+  address: 0.0.0.0:8091

@@ -1,7 +1,30 @@
-# Runs Sluicegate under RADAR-base's radar-gateway chart (1.8.2). Give it after your own values,
-# and name the image that you pushed: see docs/deployment.md.
+# Runs Sluicegate under RADAR-base's radar-gateway chart (1.8.2). Apply kubernetes.yml first, give
+# this file before your own values, and name the image that you pushed: see docs/deployment.md.
+# Helm does not merge lists. If your values set one of the two below, copy its entries there.
 
-# The chart's monitor reads a JMX exporter beside the gateway, and there is no JVM.
+extraEnvVars:
+  - {name: QUARANTINE_TOPIC, value: sluicegate_quarantine}
+
+networkpolicy:
+  ingress:
+    # The chart's own rule.
+    - from:
+        - namespaceSelector:
+            matchLabels: {kubernetes.io/metadata.name: "{{ .Release.Namespace }}"}
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: ingress-nginx}
+    - from:
+        - namespaceSelector: {}
+          podSelector:
+            matchLabels: {app.kubernetes.io/name: prometheus}
+      ports: [{port: 9100, protocol: TCP}]
+
+# A slow phone then occupies the ingress, and is not cut off when a gateway is replaced.
+ingress:
+  annotations:
+    nginx.ingress.kubernetes.io/proxy-request-buffering: "on"
+
+# The chart's monitor reads a JMX exporter, and there is no JVM. kubernetes.yml has ours.
 serviceMonitor:
   enabled: false
 

@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: Sluicegate
-  version: 0.1.0
+  version: 0.2.0
   description: |
     Takes Avro records over HTTP and answers 200 once Kafka has them.
 
@@ -47,10 +47,11 @@ paths:
   /health/live:
     get:
       operationId: live
-      summary: Whether a web worker answers
+      summary: Whether a web worker answers and the producer pool runs
       security: []
       responses:
         "200": {$ref: "#/components/responses/Health"}
+        "503": {$ref: "#/components/responses/Health"}
 
   /brokers:
     get:
@@ -68,6 +69,36 @@ paths:
                 properties:
                   brokers: {type: array, items: {type: integer}}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "406": {$ref: "#/components/responses/NotAcceptable"}
+        5XX: {$ref: "#/components/responses/Outage"}
+
+  /v3/clusters:
+    get:
+      operationId: listClusters
+      summary: Kafka's cluster id, for the path of a v3 stream
+      responses:
+        "200":
+          description: A list of one cluster.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [kind, metadata, data]
+                properties:
+                  kind: {type: string, enum: [KafkaClusterList]}
+                  metadata: {type: object}
+                  data:
+                    type: array
+                    items:
+                      type: object
+                      required: [kind, metadata, cluster_id]
+                      properties:
+                        kind: {type: string, enum: [KafkaCluster]}
+                        metadata: {type: object}
+                        cluster_id: {type: string}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "406": {$ref: "#/components/responses/NotAcceptable"}
         5XX: {$ref: "#/components/responses/Outage"}
 
@@ -104,6 +135,7 @@ paths:
                   configs: {type: object}
                   partitions: {type: array, items: {$ref: "#/components/schemas/Partition"}}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
         "406": {$ref: "#/components/responses/NotAcceptable"}
         5XX: {$ref: "#/components/responses/Outage"}
@@ -137,6 +169,7 @@ paths:
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/Unsupported"}
         "422": {$ref: "#/components/responses/Invalid"}
+        "429": {$ref: "#/components/responses/QuotaExceeded"}
         5XX: {$ref: "#/components/responses/Outage"}
 
   /topics/{topic}/validate:
@@ -191,6 +224,7 @@ paths:
             application/*:
               schema: {type: array, items: {$ref: "#/components/schemas/Partition"}}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
         "406": {$ref: "#/components/responses/NotAcceptable"}
         5XX: {$ref: "#/components/responses/Outage"}
@@ -207,6 +241,7 @@ paths:
           description: The partition.
           content: {application/*: {schema: {$ref: "#/components/schemas/Partition"}}}
         "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
         "404": {$ref: "#/components/responses/NotFound"}
         "406": {$ref: "#/components/responses/NotAcceptable"}
         5XX: {$ref: "#/components/responses/Outage"}
@@ -228,6 +263,7 @@ paths:
         "413": {$ref: "#/components/responses/TooLarge"}
         "415": {$ref: "#/components/responses/Unsupported"}
         "422": {$ref: "#/components/responses/Invalid"}
+        "429": {$ref: "#/components/responses/QuotaExceeded"}
         5XX: {$ref: "#/components/responses/Outage"}
 
   /v3/clusters/{cluster}/topics/{topic}/records:
@@ -338,7 +374,7 @@ components:
         WWW-Authenticate: {required: true, schema: {type: string}}
       content: *error
     Forbidden:
-      description: The token may not write, or not under one of the keys.
+      description: The token may not write, or not under one of the keys, or either is blocked.
       headers: *challenge
       content: *error
     NotFound:
@@ -360,6 +396,11 @@ components:
       content: *error
     Invalid:
       description: The envelope, a schema or a record is invalid, or an Idempotency-Key is reused.
+      content: *error
+    QuotaExceeded:
+      description: The sender has spent its quota. Nothing was written.
+      headers:
+        Retry-After: {description: Seconds until this batch fits., schema: {type: integer}}
       content: *error
     Outage:
       description: Kafka, the registry or a key source has failed, or the gateway is full. Try again.
@@ -384,11 +425,11 @@ components:
           type: array
           items:
             type: object
-            required: [value]
             properties:
               key: {$ref: "#/components/schemas/Datum"}
               value: {$ref: "#/components/schemas/Datum"}
               partition: {$ref: "#/components/schemas/Int32"}
+              headers: {$ref: "#/components/schemas/Headers"}
     SchemaIds:
       type: object
       description: The ids under which the records are stored. An unused one is null.
@@ -427,7 +468,7 @@ components:
           error: {type: [string, "null"]}
     Findings:
       type: object
-      required: [records, faults, ignored, ignored_count, defaulted_count, truncated]
+      required: [records, faults, ignored, ignored_count, defaulted_count, replaced_count, truncated]
       properties:
         records: {type: integer}
         faults:
@@ -446,6 +487,7 @@ components:
           maxItems: 100
           items: {type: string}
         ignored_count: {type: integer}
+        replaced_count: {type: integer}
         defaulted_count: {type: integer}
         truncated: {type: boolean, description: Whether a list reached its cap.}
     Error:
@@ -480,7 +522,7 @@ components:
       description: At most one of schema_id, schema_version and schema. With none, the latest.
       properties:
         data: {$ref: "#/components/schemas/Datum"}
-        type: {const: AVRO}
+        type: {enum: [AVRO, STRING]}
         schema_id: {$ref: "#/components/schemas/Int32"}
         schema_version: {type: integer, minimum: 1, maximum: 2147483647}
         schema: {type: string}
@@ -488,27 +530,28 @@ components:
         subject_name_strategy: {const: TOPIC_NAME}
     StreamRecord:
       type: object
-      required: [value]
       properties:
         key: {$ref: "#/components/schemas/StreamSide"}
         value: {$ref: "#/components/schemas/StreamSide"}
         partition_id: {$ref: "#/components/schemas/Int32"}
         timestamp: {type: string, format: date-time}
-        headers:
-          type: array
-          maxItems: 1000
-          items:
-            type: object
-            required: [name]
-            properties:
-              name: {type: string}
-              value: {type: [string, "null"], contentEncoding: base64}
+        headers: {$ref: "#/components/schemas/Headers"}
+    Headers:
+      type: array
+      maxItems: 1000
+      items:
+        type: object
+        required: [name]
+        properties:
+          name: {type: string}
+          value: {type: [string, "null"], contentEncoding: base64}
     StoredSide:
       type: object
-      required: [type, subject, schema_id, schema_version, size]
+      description: A string key has only its type and size.
+      required: [type, size]
       additionalProperties: false
       properties:
-        type: {const: AVRO}
+        type: {enum: [AVRO, STRING]}
         subject: {type: string}
         schema_id: {type: integer}
         schema_version: {type: [integer, "null"]}
@@ -516,7 +559,7 @@ components:
     StreamEntry:
       oneOf:
         - type: object
-          required: [error_code, cluster_id, topic_name, partition_id, offset, timestamp, value]
+          required: [error_code, cluster_id, topic_name, partition_id, offset, timestamp]
           additionalProperties: false
           properties:
             error_code: {const: 200}

@@ -1,31 +1,47 @@
+import ctypes
+from functools import partial
+
 import pytest
-import yaml
 
 from app import create_app
-from app.config import load_settings
 from app.demo.broker import Broker
 from app.demo.issuer import Issuer
 from app.demo.registry import Registry
-from app.ingest.pool_config import pool_config
+from app.pool import pool_config
 from tests.support.keycloak import Keycloak
 from tests.support.site import Site
+from workers.log import flush_logs
 from workers.pool import Pool
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)
+def pytest_runtest_call():
+    """A thread writes the log, and its last lines belong in the output of their own test."""
+    try:
+        return (yield)
+    finally:
+        flush_logs()
 
 
 @pytest.fixture(scope="session")
 def site():
-    with Broker() as broker, Registry() as registry, Issuer() as issuer:
+    # The broker ends with the process. Destroying it after a whole run, while the applications of
+    # earlier tests still follow its topics, can end pytest with a segmentation fault.
+    broker = Broker().__enter__()
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(broker))
+    with Registry() as registry, Issuer() as issuer:
         yield Site(broker, registry, issuer)
 
 
 @pytest.fixture(scope="session")
-def settings_with(site, tmp_path_factory):
-    def settings_with(**sections):
-        path = tmp_path_factory.mktemp("settings") / "gateway.yml"
-        path.write_text(yaml.safe_dump(site.gateway_file(**sections)))
-        return load_settings(path, environ={})
+def keycloak(tmp_path_factory):
+    with Keycloak(tmp_path_factory.mktemp("keycloak")) as server:
+        yield server
 
-    return settings_with
+
+@pytest.fixture(scope="session")
+def settings_with(site, tmp_path_factory):
+    return partial(site.settings, tmp_path_factory.mktemp("settings"))
 
 
 @pytest.fixture(scope="session")
@@ -36,20 +52,19 @@ def pool(settings_with):
 
 
 @pytest.fixture
-def make_client(settings_with, pool):
+def kafka(pool):
+    return pool.client()
+
+
+@pytest.fixture
+def make_client(settings_with, kafka):
     """A test client of a fresh app, with sections merged into its gateway.yml.
 
     It lists the topics at its first request, so create them before that.
     """
-    return lambda **sections: create_app(settings_with(**sections), pool).test_client()
+    return lambda **sections: create_app(settings_with(**sections), kafka).test_client()
 
 
 @pytest.fixture
 def topic(site):
     return site.topic()
-
-
-@pytest.fixture(scope="session")
-def keycloak(tmp_path_factory):
-    with Keycloak(tmp_path_factory.mktemp("keycloak")) as server:
-        yield server

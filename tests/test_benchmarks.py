@@ -9,12 +9,31 @@ from tests.support.shared import ROOT, shared
 
 def test_the_benchmark_reports_every_load():
     shared("radar-schemas")
-    options = ["--rounds", "1", "--seconds", "0.1", "--no-survey"]
+    options = ["--rounds", "1", "--seconds", "0.1", "--no-survey", "--compression", "lz4"]
     command = [sys.executable, "-m", "benchmarks", *options]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=180)
-    assert "Traceback" not in run.stderr
+    assert run.returncode == 0, run.stderr
     assert run.stdout.count("| Sluicegate |") == 6
     assert "| JSON / bare producer |" in run.stdout
+    assert "Compression: lz4." in run.stdout
+
+
+def test_the_policy_benchmark_reports_its_figures():
+    shared("radar-schemas")
+    options = ["--rounds", "1", "--seconds", "0.1", "--blocks", "1000"]
+    command = [sys.executable, "-m", "benchmarks.policy", *options]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=180)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.count("| CPU for a post") == 2
+    assert "changes to the list took effect" in run.stdout
+
+
+def test_the_fleet_run_reports_a_row_and_exits_as_that_says():
+    shared("radar-schemas")
+    command = [sys.executable, "-m", "benchmarks.fleet", "--load", "cold-caches"]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=180)
+    assert "| 500 posts at once" in run.stdout and "got 200" in run.stdout, run.stderr
+    assert run.returncode == ("| NO |" in run.stdout)
 
 
 def test_every_radar_schema_stays_on_the_compiled_path_as_real_clients_send_it(site, tmp_path):

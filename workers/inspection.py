@@ -1,32 +1,22 @@
-"""What Kafka would do with records, asked without sending any."""
+"""Asks Kafka for an account's rights, without using them."""
 
 from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
+from typing import Any, Literal
 
 from confluent_kafka import KafkaError, KafkaException, TopicCollection
-from confluent_kafka.admin import (  # type: ignore[attr-defined]
-    AclOperation,
-    AdminClient,
-    ConfigResource,
-)
+from confluent_kafka.admin import AclOperation, AdminClient  # type: ignore[attr-defined]
 
 from workers.messages import PoolConfig
 from workers.properties import admin_properties
 
+Right = Literal["Read", "Write"]
 
-def topic_settings(config: PoolConfig, topic: str) -> dict[str, str]:
-    """The topic's configuration. Empty where Kafka will not tell."""
-    with suppress(KafkaException):
-        if (admin := _real_cluster(config)) is not None:
-            resource = ConfigResource("topic", topic)
-            asked = admin.describe_configs([resource], request_timeout=config.metadata_timeout_s)
-            return {name: entry.value for name, entry in asked[resource].result().items()}
-    return {}
+_OPERATIONS = {"Read": AclOperation.READ, "Write": AclOperation.WRITE}
 
 
-def unwritable_topics(config: PoolConfig, topics: Iterable[str]) -> list[str]:
-    """Those to which Kafka says that the admin client's account may not write."""
+def denied_topics(config: PoolConfig, topics: Iterable[str], right: Right) -> list[str]:
+    """Return the topics on which Kafka says that the admin client's account lacks this right."""
     names = list(topics)
     with suppress(KafkaException):
         if names and (admin := _real_cluster(config)) is not None:
@@ -35,16 +25,16 @@ def unwritable_topics(config: PoolConfig, topics: Iterable[str]) -> list[str]:
                 include_authorized_operations=True,
                 request_timeout=config.metadata_timeout_s,
             )
-            return [name for name in names if _is_refused(asked[name])]
+            return [name for name in names if _is_denied(asked[name], _OPERATIONS[right])]
     return []
 
 
-def _is_refused(description: Any) -> bool:
+def _is_denied(description: Any, operation: AclOperation) -> bool:
     try:
         allowed = description.result().authorized_operations
     except KafkaException as error:
         return bool(error.args[0].code() == KafkaError.TOPIC_AUTHORIZATION_FAILED)
-    return bool(allowed) and not {AclOperation.WRITE, AclOperation.ALL} & set(allowed)
+    return bool(allowed) and not {operation, AclOperation.ALL} & set(allowed)
 
 
 def _real_cluster(config: PoolConfig) -> AdminClient | None:

@@ -11,6 +11,10 @@ UNKNOWN = -1
 NO_LIMIT = 2**63 - 1
 UNKNOWN_OUTCOME = "The outcome is unknown: some records may be stored."
 
+#: How long Kafka has to let a new client in on a reload, and how long the whole reload may take.
+LOGIN_CHECK_S = 4.0
+RECONFIGURE_S = 2 * LOGIN_CHECK_S + 2
+
 #: A partition, a first offset and a number of records. Unknown ones are UNKNOWN.
 Span: TypeAlias = tuple[int, int, int]
 
@@ -25,17 +29,22 @@ class PoolConfig(msgspec.Struct, frozen=True):
     metadata_timeout_s: float
     retry_window_s: float
     metrics_address: tuple[str, int] | None = None
+    #: When the first of the clients' TLS certificates expires, if they have any.
+    certificate_expiry_epoch_s: float | None = None
+    #: A command's pool creates no topics.
+    is_gateway: bool = True
 
     def __repr__(self) -> str:
         return f"PoolConfig(producers={self.producers})"
 
 
-class Run(msgspec.Struct, array_like=True, gc=False):
+class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
     """Consecutive records that go to one partition, since they share their key."""
 
     topic: str
     key: bytes | None
-    values: list[bytes]
+    #: None is a tombstone.
+    values: list[bytes | None]
     partition: int = ANY_PARTITION
     #: Headers and a timestamp are for runs of one record.
     headers: list[tuple[str, bytes | None]] | None = None
@@ -43,7 +52,7 @@ class Run(msgspec.Struct, array_like=True, gc=False):
     timestamp_ms: int = 0
 
 
-class Retry(msgspec.Struct, array_like=True):
+class Retry(msgspec.Struct, frozen=True, array_like=True):
     """Makes a batch safe to send again."""
 
     key: bytes
@@ -52,7 +61,7 @@ class Retry(msgspec.Struct, array_like=True):
     memo: bytes
 
 
-class Produce(msgspec.Struct, tag=True, array_like=True):
+class Produce(msgspec.Struct, frozen=True, tag=True, array_like=True):
     runs: list[Run]
     records: int
     size_bytes: int
@@ -61,36 +70,54 @@ class Produce(msgspec.Struct, tag=True, array_like=True):
     retry: Retry | None = None
     #: A `time.monotonic()` reading after which the batch is dropped rather than started.
     start_by: float = 0.0
+    #: Whether the outcome should hold the broker's time for each run of one record.
+    wants_timestamps: bool = False
+    #: If not, a run that lies among others' records gets only its first and last offset.
+    wants_offsets: bool = True
 
 
-class ListTopics(msgspec.Struct, tag=True, array_like=True):
+class Recall(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    """Asks for the outcome of an earlier batch, and writes nothing."""
+
+    retry_key: bytes
+    digest: bytes
+
+
+class ListTopics(msgspec.Struct, frozen=True, tag=True, array_like=True):
     pass
 
 
-class GetRules(msgspec.Struct, tag=True, array_like=True):
+class GetLimits(msgspec.Struct, frozen=True, tag=True, array_like=True):
     topic: str
 
 
-class Delivered(msgspec.Struct, tag=True, array_like=True):
+class Delivered(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """Kafka has acknowledged every record."""
 
     spans: list[Span]
     #: Set when nothing was written because the batch repeats an earlier one.
     first_memo: bytes | None = None
+    #: One for each run, if the batch asked for them. UNKNOWN where Kafka gave none.
+    timestamps_ms: list[int] = []
 
 
-class Partition(msgspec.Struct, array_like=True, gc=False):
+class NotFound(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    """No batch with this retry key is stored or in flight."""
+
+
+class Partition(msgspec.Struct, frozen=True, array_like=True, gc=False):
     leader: int
     replicas: list[int]
     in_sync: list[int]
 
 
-class Cluster(msgspec.Struct, tag=True, array_like=True):
+class Cluster(msgspec.Struct, frozen=True, tag=True, array_like=True):
     brokers: list[int]
     topics: dict[str, dict[int, Partition]]
+    id: str = ""
 
 
-class Rules(msgspec.Struct, tag=True, array_like=True):
+class TopicLimits(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """What a topic demands of its records.
 
     Kafka refuses a whole produce request for one that breaks a rule, other senders' records too.
@@ -98,10 +125,16 @@ class Rules(msgspec.Struct, tag=True, array_like=True):
 
     #: The most that one produce request may hold.
     limit_bytes: int
+    #: Whether the topic is compacted.
     needs_key: bool = False
     #: How far a timestamp may be from the broker's clock.
-    most_behind_ms: int = NO_LIMIT
-    most_ahead_ms: int = NO_LIMIT
+    max_behind_ms: int = NO_LIMIT
+    max_ahead_ms: int = NO_LIMIT
+    #: When Kafka deletes old records. -1 means never.
+    retention_ms: int = -1
+    retention_bytes: int = -1
+    #: False if the cluster will not show the topic's settings, so that the above are guesses.
+    known: bool = True
 
 
 class Cause(StrEnum):
@@ -116,13 +149,23 @@ class Cause(StrEnum):
     FAILED = "failed"
 
 
-class Failed(msgspec.Struct, tag=True, array_like=True):
+class Failed(msgspec.Struct, frozen=True, tag=True, array_like=True):
     cause: Cause
     #: For the client. It names no broker.
     message: str
     #: For the operator.
     detail: str = ""
     spans: list[Span] = []
+    timestamps_ms: list[int] = []
+
+
+class PoolStartError(Exception):
+    """One line that says which setting the pool could not honour."""
+
+
+def producer_for(retry_key: bytes, producers: int) -> int:
+    """A repeat must reach the producer that remembers the first attempt."""
+    return int.from_bytes(retry_key[:4]) % producers
 
 
 class PoolError(Exception):
@@ -134,8 +177,8 @@ class PoolError(Exception):
         return self.failure.message
 
 
-Request: TypeAlias = Produce | ListTopics | GetRules
-Reply: TypeAlias = Delivered | Cluster | Rules | Failed
+Request: TypeAlias = Produce | Recall | ListTopics | GetLimits
+Reply: TypeAlias = Delivered | NotFound | Cluster | TopicLimits | Failed
 Respond: TypeAlias = Callable[[Delivered | Failed], None]
 
 encode = msgspec.msgpack.Encoder().encode

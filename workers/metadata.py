@@ -1,93 +1,102 @@
 """What Kafka says about its topics. Nothing here can create one."""
 
-import time
-from contextlib import suppress
+from collections.abc import Collection
+from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
-from workers.messages import NO_LIMIT, Cause, Cluster, Failed, Partition, PoolConfig, Rules
+from workers.client_errors import TIMEOUTS, ConnectionErrors, try_timeouts_s
+from workers.log import KAFKA_LOGGER
+from workers.messages import NO_LIMIT, Cause, Cluster, Failed, Partition, PoolConfig, TopicLimits
 from workers.properties import admin_properties, producer_properties
 
-_FIRST_TRY_S = 1.0
-_ERROR_MEMORY_S = 35.0
+_NO_ANSWER = (*TIMEOUTS, KafkaError._TRANSPORT, KafkaError._TIMED_OUT_QUEUE)
 
 
 class Metadata:
+    """Its methods block for up to the metadata timeout, except for `poll`."""
+
     def __init__(self, config: PoolConfig) -> None:
         self._timeout_s = config.metadata_timeout_s
         self._own_limit_bytes = int(producer_properties(config)["message.max.bytes"])
         self._has_controller: bool | None = None
-        self._rules: dict[str, Rules] = {}
-        self._last_error: tuple[float, KafkaError] | None = None
-        properties = admin_properties(config)
-        properties["error_cb"] = self._note_error
-        self._admin = AdminClient(properties)
+        self._limits: dict[str, TopicLimits] = {}
+        self._errors = ConnectionErrors()
+        own: dict[str, Any] = {"logger": KAFKA_LOGGER, "error_cb": self._errors.note}
+        self._admin = AdminClient(admin_properties(config) | own)
 
-    def _note_error(self, error: KafkaError) -> None:
-        if error.code() != KafkaError._ALL_BROKERS_DOWN:
-            self._last_error = time.monotonic(), error
-
-    def cluster(self) -> Cluster | Failed:
-        first_s = min(_FIRST_TRY_S, self._timeout_s / 2)
-        # The first try is short, because it may have gone to the one broker that is stalled.
-        for timeout_s in (first_s, self._timeout_s - first_s):
-            try:
-                listing = self._admin.list_topics(timeout=timeout_s)
-            except KafkaException as error:
-                failure = self._failure(error.args[0])
-                if failure.cause is Cause.REFUSED:
-                    break
-                continue
-            self._admin.poll(0)
-            self._last_error = None
-            for deleted in self._rules.keys() - listing.topics.keys():
-                self._rules.pop(deleted, None)
-            self._has_controller = listing.controller_id in listing.brokers
-            topics = {
-                name: {
-                    number: Partition(partition.leader, partition.replicas, partition.isrs)
-                    for number, partition in sorted(topic.partitions.items())
-                }
-                for name, topic in listing.topics.items()
-            }
-            return Cluster(sorted(listing.brokers), topics)
-        return failure
-
-    def rules(self, topic: str) -> Rules:
-        """Where Kafka will not tell them, the last known ones or our own size limit stand."""
-        if self._has_controller is None:
-            self.cluster()
-        # The mock cluster has no controller, and never answers this question.
-        if self._has_controller:
-            resource = ConfigResource("topic", topic)
-            with suppress(KafkaException):
-                asked = self._admin.describe_configs([resource], request_timeout=_FIRST_TRY_S)
-                entries = asked[resource].result().values()
-                settings = {entry.name: entry.value for entry in entries if entry.value}
-                self._rules[topic] = _rules(settings, self._own_limit_bytes)
-        return self._rules.get(topic) or Rules(self._own_limit_bytes)
-
-    def _failure(self, error: KafkaError) -> Failed:
+    def poll(self) -> None:
+        """Take the client's log lines and errors, which would otherwise pile up."""
         self._admin.poll(0)
-        # librdkafka reports the same connection error at most once in 30 s.
-        if self._last_error and time.monotonic() - self._last_error[0] < _ERROR_MEMORY_S:
-            error = self._last_error[1]
-        if error.code() == KafkaError._AUTHENTICATION:
-            text = "Kafka refuses the gateway's own login. Nothing was written."
-            return Failed(Cause.REFUSED, text, error.str())
-        text = "Kafka cannot be reached. Nothing was written."
-        return Failed(Cause.UNAVAILABLE, text, error.str())
+
+    def cluster(self, timeout_s: float | None = None) -> Cluster | Failed:
+        listing = self._errors.list_topics(self._admin, timeout_s or self._timeout_s, self.poll)
+        if isinstance(listing, Failed):
+            return listing
+        self._limits = {
+            topic: limits
+            for topic, limits in self._limits.copy().items()
+            if topic in listing.topics
+        }
+        self._has_controller = listing.controller_id in listing.brokers
+        topics = {
+            name: {
+                number: Partition(partition.leader, partition.replicas, partition.isrs)
+                for number, partition in sorted(topic.partitions.items())
+            }
+            for name, topic in listing.topics.items()
+        }
+        return Cluster(sorted(listing.brokers), topics, listing.cluster_id or "")
+
+    def limits(self, topics: Collection[str]) -> dict[str, TopicLimits | Failed]:
+        """Ask about several topics at once. While Kafka does not answer, the last answers stand."""
+        if self._has_controller is None and isinstance(failure := self.cluster(), Failed):
+            return dict.fromkeys(topics, failure)
+        # The mock cluster has no controller and no settings, and never answers this question.
+        if not self._has_controller:
+            return dict.fromkeys(topics, TopicLimits(self._own_limit_bytes))
+        found: dict[str, TopicLimits | Failed] = {}
+        unanswered = list(topics)
+        for timeout_s in try_timeouts_s(self._timeout_s):
+            resources = [ConfigResource("topic", topic) for topic in unanswered]
+            asked = self._admin.describe_configs(resources, request_timeout=timeout_s)
+            found |= {
+                resource.name: self._read(resource.name, asked[resource]) for resource in asked
+            }
+            unanswered = [topic for topic in unanswered if isinstance(found[topic], Failed)]
+            if not unanswered:
+                break
+        return found
+
+    def _read(self, topic: str, answer: Any) -> TopicLimits | Failed:
+        try:
+            entries = answer.result().values()
+        except KafkaException as error:
+            if error.args[0].code() not in _NO_ANSWER:
+                return TopicLimits(self._own_limit_bytes, known=False)
+            text = "Kafka did not tell the topic's settings in time. Nothing was written."
+            return self._limits.get(topic) or Failed(Cause.UNAVAILABLE, text, error.args[0].str())
+        settings = {entry.name: entry.value for entry in entries if entry.value}
+        limits = self._limits[topic] = _topic_limits(settings, self._own_limit_bytes)
+        return limits
 
 
-def _rules(settings: dict[str, str], own_limit_bytes: int) -> Rules:
-    limit_bytes = min(int(settings.get("max.message.bytes", NO_LIMIT)), own_limit_bytes)
-    rules = Rules(limit_bytes, needs_key="compact" in settings.get("cleanup.policy", ""))
+def _topic_limits(settings: dict[str, str], own_limit_bytes: int) -> TopicLimits:
+    behind_ms = ahead_ms = NO_LIMIT
     if settings.get("message.timestamp.type") == "CreateTime":
         # Older brokers have one setting for both directions.
         either, before, after = (
             int(settings.get(f"message.timestamp.{name}.max.ms", NO_LIMIT))
             for name in ("difference", "before", "after")
         )
-        rules.most_behind_ms, rules.most_ahead_ms = min(either, before), min(either, after)
-    return rules
+        behind_ms, ahead_ms = min(either, before), min(either, after)
+    policy = settings.get("cleanup.policy", "delete")
+    return TopicLimits(
+        min(int(settings.get("max.message.bytes", NO_LIMIT)), own_limit_bytes),
+        needs_key="compact" in policy,
+        max_behind_ms=behind_ms,
+        max_ahead_ms=ahead_ms,
+        retention_ms=int(settings.get("retention.ms", -1)) if "delete" in policy else -1,
+        retention_bytes=int(settings.get("retention.bytes", -1)) if "delete" in policy else -1,
+    )

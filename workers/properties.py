@@ -1,6 +1,11 @@
 """The librdkafka properties that the pool chooses where the operator has not."""
 
+from contextlib import suppress
+from itertools import product
+from pathlib import Path
 from typing import Any
+
+from msgspec.structs import replace
 
 from workers.messages import PoolConfig
 
@@ -15,6 +20,18 @@ _PRODUCER = {
     "queue.buffering.max.kbytes": "32768",
     "queue.buffering.max.messages": "100000",
 }
+_CONSUMER = {
+    # The client insists on a name, though assigned partitions need no group.
+    "group.id": "sluicegate-reader",
+    "enable.auto.commit": False,
+    "enable.partition.eof": True,
+    # Retention may delete a partition's first records while it is being read.
+    "auto.offset.reset": "earliest",
+    "queued.max.messages.kbytes": 1024,
+    "queued.min.messages": 2000,
+    "fetch.wait.max.ms": 10,
+    "fetch.queue.backoff.ms": 5,
+}
 
 
 def producer_properties(config: PoolConfig) -> dict[str, Any]:
@@ -23,3 +40,22 @@ def producer_properties(config: PoolConfig) -> dict[str, Any]:
 
 def admin_properties(config: PoolConfig) -> dict[str, Any]:
     return _RECONNECT | config.admin
+
+
+def consumer_properties(config: PoolConfig) -> dict[str, Any]:
+    return admin_properties(config) | _CONSUMER
+
+
+def with_identity_read(config: PoolConfig) -> PoolConfig:
+    """Replace the paths of the clients' keys and certificates by their content.
+
+    Clients are opened at any time, and must not meet a file that is half replaced or untried.
+    """
+    clients = dict(config.producer), dict(config.admin)
+    for properties, part in product(clients, ("key", "certificate")):
+        # librdkafka reports a file that cannot be read.
+        with suppress(KeyError, OSError):
+            path = Path(properties[f"ssl.{part}.location"])
+            properties[f"ssl.{part}.pem"] = path.read_text("ascii", errors="ignore")
+            del properties[f"ssl.{part}.location"]
+    return replace(config, producer=clients[0], admin=clients[1])

@@ -3,34 +3,23 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, TopicPartition
 
+from workers.leaders import held_offsets
 from workers.messages import PoolConfig
-from workers.properties import admin_properties
+from workers.properties import consumer_properties
 
 _PAGE_RECORDS = 2000
 _PAGE_BYTES = 512 * 1024
-_CONSUMER = {
-    # The client insists on a name, though assigned partitions need no group.
-    "group.id": "sluicegate-reader",
-    "enable.auto.commit": False,
-    "enable.partition.eof": True,
-    # Retention may delete a partition's first records while it is being read.
-    "auto.offset.reset": "earliest",
-    "queued.max.messages.kbytes": 1024,
-    "queued.min.messages": _PAGE_RECORDS,
-    "fetch.wait.max.ms": 10,
-    "fetch.queue.backoff.ms": 10,
-}
 
 
 class ReadError(Exception):
     """One line that says why the topic cannot be read."""
 
 
-class Stored(NamedTuple):
+class KafkaRecord(NamedTuple):
     partition: int
     offset: int
     key: bytes | None
@@ -47,8 +36,7 @@ class TopicReader:
         #: The partition and offset that the consumer will give next.
         self._position: tuple[int, int] | None = None
         with self._explained():
-            own: dict[str, Any] = {**_CONSUMER, "error_cb": self._note_error}
-            self._consumer = Consumer(admin_properties(config) | own)
+            self._consumer = Consumer(consumer_properties(config) | {"error_cb": self._note_error})
         try:
             #: The offsets that each partition holds.
             self.offsets = self._measure()
@@ -59,7 +47,7 @@ class TopicReader:
     def close(self) -> None:
         self._consumer.close()
 
-    def read(self, partition: int) -> Iterator[Stored]:
+    def read(self, partition: int) -> Iterator[KafkaRecord]:
         """In order, and never cut short without an error. Several partitions may be read in turn.
 
         Each holds one page in memory.
@@ -80,17 +68,16 @@ class TopicReader:
                 raise
             if found is None:
                 raise ReadError(f"Kafka has no topic {self._topic}, or hides it from this account")
-            watermarks = self._consumer.get_watermark_offsets
             return {
-                number: range(*watermarks(TopicPartition(self._topic, number), self._timeout_s))
+                number: held_offsets(self._consumer, self._topic, number, self._timeout_s)
                 for number in sorted(found.partitions)
             }
 
-    def _page(self, partition: int, start: int, end: int) -> tuple[list[Stored], int]:
+    def _page(self, partition: int, start: int, end: int) -> tuple[list[KafkaRecord], int]:
         """Some records from `start` on, and the offset after them."""
         if self._position != (partition, start):
             self._consumer.assign([TopicPartition(self._topic, partition, start)])
-        page: list[Stored] = []
+        page: list[KafkaRecord] = []
         size_bytes = 0
         self._position = None
         while len(page) < _PAGE_RECORDS and size_bytes < _PAGE_BYTES:
@@ -102,13 +89,13 @@ class TopicReader:
         self._position = partition, page[-1].offset + 1
         return page, page[-1].offset + 1
 
-    def _next(self, partition: int) -> Stored | None:
+    def _next(self, partition: int) -> KafkaRecord | None:
         """None at the partition's end."""
         deadline = time.monotonic() + self._timeout_s
         while (message := self._consumer.poll(max(0, deadline - time.monotonic()))) is not None:
             error = message.error()
             if error is None:
-                return Stored(partition, message.offset() or 0, message.key(), message.value())
+                return KafkaRecord(partition, message.offset() or 0, message.key(), message.value())
             if error.code() == KafkaError._PARTITION_EOF:
                 return None
             # librdkafka looks for the group's coordinator although it has no use for one.

@@ -1,8 +1,7 @@
 """Who is sending, from a bearer token, and what that sender may write."""
 
-from app.auth.blueprint import bp, current_sender, key_health
 from app.auth.errors import Forbidden, KeysUnavailable, TokenMissing, TokenRejected
-from app.auth.keyring import SourceHealth
+from app.auth.key_sources import SourceHealth
 from app.auth.sender import Sender
 from app.auth.verifier import Verifier
 
@@ -14,7 +13,4 @@ __all__ = [
     "TokenMissing",
     "TokenRejected",
     "Verifier",
-    "bp",
-    "current_sender",
-    "key_health",
 ]

@@ -1,96 +1,44 @@
-"""Where a request's token comes from."""
+"""Authenticates every route of the application, unless its view is marked `public`."""
 
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
 
-from authlib.oauth2.rfc6749 import (
-    JsonRequest,
-    MissingAuthorizationError,
-    ResourceProtector,
-    TokenValidator,
-)
-from flask import Blueprint, current_app, request
-from flask.blueprints import BlueprintSetupState
-from werkzeug.http import parse_cookie
+from flask import Blueprint
 
-from app.auth.errors import TokenMissing, TokenRejected
-from app.auth.keyring import SourceHealth
+from app.auth.bearer import Authenticator
 from app.auth.sender import Sender
-from app.auth.verifier import Verifier
-from app.config import AuthSettings
+from app.current import this_app, this_g, this_request
 
-COOKIE = "authorizationBearer"
-_EXTENSION = "sluicegate.auth"
-
-bp = Blueprint("auth", __name__)
+View = TypeVar("View", bound=Callable[..., object])
 
 
-class _Bearer(TokenValidator[Any]):
-    def __init__(self, verifier: Verifier) -> None:
-        super().__init__()
-        self._verifier = verifier
+def public(when: Callable[[], bool] = lambda: True) -> Callable[[View], View]:
+    """Mark a view as one that needs no token, always or while `when` says so."""
 
-    def authenticate_token(self, token_string: str) -> Sender:
-        return self._verifier.verify(token_string.strip())
+    def mark(view: View) -> View:
+        vars(view)["is_public"] = when
+        return view
 
-    def validate_token(self, token: Any, scopes: Collection[str] | None, request: Any) -> None:
-        """The verifier has raised for a bad token, and the scope is `Sender.require_write`'s."""
+    return mark
 
 
-class _Guard:
-    def __init__(self, settings: AuthSettings) -> None:
-        self.verifier = Verifier(settings)
-        self._settings = settings
-        self._protector: ResourceProtector[Any] = ResourceProtector()
-        self._protector.register_token_validator(_Bearer(self.verifier))
+def auth_blueprint(authenticator: Authenticator) -> Blueprint:
+    bp = Blueprint("auth", __name__)
 
-    def sender(self, environ: dict[str, Any]) -> Sender:
-        # Flask's header wrappers and authlib's parsing each cost more than the look-up of a
-        # known token, so the usual spelling is tried first.
-        header = environ.get("HTTP_AUTHORIZATION", "")
-        sender = self.verifier.remembered(header[7:]) if header.startswith("Bearer ") else None
-        if sender is None:
-            try:
-                parsed = JsonRequest("", "", {"Authorization": header})
-                sender = self._protector.validate_request(None, parsed)
-            except MissingAuthorizationError:
-                sender = self._from_cookie(environ)
-        if self._settings.project_from_header:
-            return sender.as_participant_of(_project(environ))
-        return sender
+    @bp.before_app_request
+    def authenticate() -> None:
+        request = this_request()
+        # A request that matches no route is about to get its 404 or 405.
+        if (rule := request.url_rule) is None:
+            return
+        is_public = getattr(this_app().view_functions[rule.endpoint], "is_public", None)
+        if not (is_public and is_public()):
+            this_g().sender = authenticator.sender(request.environ)
 
-    def _from_cookie(self, environ: dict[str, Any]) -> Sender:
-        if self._settings.allow_cookie and (token := parse_cookie(environ).get(COOKIE)):
-            return self.verifier.verify(token)
-        raise TokenMissing from None
-
-
-def _project(environ: dict[str, Any]) -> str:
-    try:
-        # WSGI hands over a header's bytes as Latin-1.
-        project: str = environ.get("HTTP_RADAR_PROJECT", "").encode("latin-1").decode().strip()
-    except UnicodeError:
-        raise TokenRejected("The RADAR-Project header is not UTF-8", "token_invalid") from None
-    if not project:
-        raise TokenRejected("The RADAR-Project header is missing", "token_invalid")
-    return project
-
-
-@bp.record_once
-def _install(state: BlueprintSetupState) -> None:
-    state.app.extensions[_EXTENSION] = _Guard(state.app.config["SETTINGS"].auth)
-
-
-def _guard() -> _Guard:
-    guard: _Guard = current_app.extensions[_EXTENSION]
-    return guard
+    return bp
 
 
 def current_sender() -> Sender:
-    """Who sent this request. Raises `TokenMissing`, `TokenRejected` or `KeysUnavailable`."""
-    return _guard().sender(request.environ)
-
-
-def key_health() -> list[SourceHealth]:
-    """The state of the current app's key sources."""
-    return _guard().verifier.sources()
+    """Who sent this request. A public view has none."""
+    sender: Sender = this_g().sender
+    return sender

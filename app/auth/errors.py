@@ -1,18 +1,26 @@
-"""The ways in which a sender is turned away. No message quotes the token or a submitted key."""
+"""The reasons for refusing a sender. No message quotes the token or a submitted key."""
 
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+from app.errors import CheckFailed
+
+if TYPE_CHECKING:
+    from app.auth.sender import Sender
 
 
-class TokenMissing(Exception):
+class TokenMissing(CheckFailed):
+    check = "token_missing"
+
     def __init__(self, message: str = "The request has no bearer token") -> None:
         super().__init__(message)
 
 
-class TokenRejected(Exception):
+class TokenRejected(CheckFailed):
     """The token is at fault, and a new one may help."""
 
-    #: The token's subject, where a known key vouches for it. For the log alone.
-    user: str | None = None
+    check = "token_rejected"
+    #: Whose token it is, if a known key vouches for it. It is for reports, and allows nothing.
+    sender: "Sender | None" = None
 
     def __init__(
         self, message: str, code: Literal["token_unverified", "token_invalid"] = "token_unverified"
@@ -21,9 +29,16 @@ class TokenRejected(Exception):
         self.code = code
 
 
-class Forbidden(Exception):
+class Forbidden(CheckFailed):
     """The token is valid but does not allow this write."""
 
+    check = "forbidden"
 
-class KeysUnavailable(Exception):
+
+class KeysUnavailable(CheckFailed):
     """The token may be good, but a key source that could tell is out of reach."""
+
+    check = "keys_unavailable"
+
+    def __init__(self) -> None:
+        super().__init__("The keys that verify tokens cannot be fetched at present")

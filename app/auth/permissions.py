@@ -1,4 +1,4 @@
-"""The permission rules, decided from the token alone."""
+"""RADAR's checks of project, user and source, which are decided from the token alone."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -14,13 +14,13 @@ class Grants:
 
     user: str | None = None
     has_write_scope: bool = False
-    #: A client token or a system admin.
+    #: Whether it is a client token or that of a system admin.
     unrestricted: bool = False
-    #: Projects in which it is an admin, owner or affiliate.
+    #: The projects in which it is an admin, owner or affiliate.
     staff_projects: tuple[str, ...] = ()
-    #: In the token's order, since the first is the default.
+    #: These keep the token's order, since the first is the default.
     participant_projects: tuple[str, ...] = ()
-    #: None where sources are not checked.
+    #: None means that sources are not checked.
     sources: frozenset[str] | None = frozenset()
 
     @property
@@ -62,7 +62,7 @@ def authorize(grants: Grants, key: Mapping[str, object] | None) -> None:
 
 
 def describe(grants: Grants) -> list[str]:
-    """What the token may write, one line for each rule that applies."""
+    """Say what the token may write, in one line for each of its roles."""
     try:
         require_write(grants)
     except Forbidden as refusal:

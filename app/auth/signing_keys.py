@@ -11,7 +11,7 @@ from app.config import public_key_der, signing_algorithm
 
 RSA_ALGORITHMS = ("RS256", "RS384", "RS512")
 ALGORITHMS = ("ES256", "ES384", "ES512", *RSA_ALGORITHMS)
-#: A forged token is tried against every key.
+#: A forged token is tried against every key, so their number has a limit.
 MAX_KEYS = 64
 
 
@@ -36,7 +36,7 @@ class _Entry(msgspec.Struct):
     alg: str | None = None
     use: str | None = None
     key_ops: list[str] | None = None
-    #: ManagementPortal's own form: a PEM block.
+    #: ManagementPortal sends a PEM block in place of the standard members.
     value: str | None = None
     n: str = ""
     e: str = ""
@@ -55,7 +55,7 @@ def key_from_der(der: bytes, rsa_algorithm: str | None = None) -> SigningKey:
 
 
 def parse_key_set(body: bytes) -> frozenset[SigningKey]:
-    """The usable keys of a reply. One that is not usable does not spoil the others."""
+    """Return the usable keys of a reply, and skip the others."""
     try:
         entries = msgspec.json.decode(body, type=_KeySet).keys
     except (msgspec.DecodeError, ValueError, RecursionError):
@@ -77,11 +77,13 @@ def _key(entry: _Entry) -> SigningKey:
     if entry.value is not None:
         # Beside a PEM block, `alg` may be Java's name for the algorithm.
         return key_from_der(public_key_der(entry.value))
+    # The standard forbids padding, but some servers add it and Java's libraries take it.
+    n, e, x, y = (number.rstrip("=") for number in (entry.n, entry.e, entry.x, entry.y))
     jwk: ECKey | RSAKey
     if entry.kty == "RSA":
-        jwk = RSAKey.import_key({"kty": "RSA", "n": entry.n, "e": entry.e})
+        jwk = RSAKey.import_key({"kty": "RSA", "n": n, "e": e})
     elif entry.kty == "EC":
-        jwk = ECKey.import_key({"kty": "EC", "crv": entry.crv, "x": entry.x, "y": entry.y})
+        jwk = ECKey.import_key({"kty": "EC", "crv": entry.crv, "x": x, "y": y})
     else:
         raise ValueError("the key is neither RSA nor EC")
     der = jwk.public_key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)

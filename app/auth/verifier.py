@@ -1,25 +1,39 @@
-"""A token's text into a sender. No Flask."""
+"""Turns a token's text into a sender.
+
+The `iss` claim chooses, once and for all, both the keys that may have signed the token and the way
+its claims are read. So a provider's keys never vouch for RADAR or for another provider, and a token
+in a provider's name is never read as RADAR's.
+"""
 
 import re
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from functools import partial
+from typing import Any, NamedTuple, Protocol
 
 import msgspec
 from cachetools import FIFOCache
 from joserfc import jws
 from joserfc.errors import JoseError
 
-from app.auth.claims import read_sender
+from app.auth.claims import Claims, text
 from app.auth.errors import TokenRejected
-from app.auth.keyring import Keyring, Source, SourceHealth
+from app.auth.key_sources import (
+    KeySources,
+    SourceHealth,
+    provider_key_sources,
+    radar_key_sources,
+    refresh_all,
+)
+from app.auth.provider_tokens import ProviderTokens
+from app.auth.radar_tokens import RadarTokens
 from app.auth.sender import Sender
 from app.auth.signing_keys import ALGORITHMS, SigningKey
 from app.config import AuthSettings
 
 MAX_TOKEN_CHARS = 64 * 1024
-#: About 10,000 of ManagementPortal's tokens.
+#: This holds about 10,000 of ManagementPortal's tokens.
 CACHE_CHARS = 6 * 1024 * 1024
 
 _COMPACT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]+", re.ASCII)
@@ -32,10 +46,28 @@ class _Registry(jws.JWSRegistry):
     max_signature_length = 2048
 
 
+class _ClaimsReader(Protocol):
+    """Each method may raise `TokenRejected`. None of them looks at the signature."""
+
+    def check(self, claims: Claims, now_epoch_s: float) -> None:
+        """Raise unless this is an access token for this gateway, and valid now."""
+
+    def holder(self, claims: Claims) -> Sender:
+        """Say whose token it is, without matching it against the rules."""
+
+    def sender(self, claims: Claims) -> Sender:
+        """Say whose token it is, and which rules it meets."""
+
+
+class _Issuer(NamedTuple):
+    reader: _ClaimsReader
+    keys: KeySources
+
+
 class _Verified(NamedTuple):
     sender: Sender
-    source: Source
-    key: SigningKey
+    keys: KeySources
+    signed_by: SigningKey
     chars: int
 
 
@@ -51,53 +83,75 @@ class Verifier:
     ) -> None:
         self._settings = settings
         self._epoch = epoch
-        self._keyring = Keyring(settings, monotonic)
+        self._radar = _Issuer(RadarTokens(settings), radar_key_sources(settings, monotonic))
+        self._providers = {
+            provider.issuer: _Issuer(
+                ProviderTokens(provider, settings.leeway_s),
+                provider_key_sources(provider, monotonic),
+            )
+            for provider in settings.providers
+        }
+        self._all_keys = [issuer.keys for issuer in (self._radar, *self._providers.values())]
         self._registry = _Registry(algorithms=ALGORITHMS, strict_check_header=False)
         self._cache: FIFOCache[str, _Verified] = FIFOCache(CACHE_CHARS, lambda entry: entry.chars)
         self._cache_lock = threading.Lock()
 
-    def remembered(self, token: str) -> Sender | None:
-        """The sender of a token that was verified earlier and still holds."""
+    def cached(self, token: str) -> Sender | None:
+        """Return the sender of a token that was verified earlier, if it is still valid."""
         with self._cache_lock:
             known = self._cache.get(token)
         if (
             known
             and self._epoch() < known.sender.expires_at_epoch_s
-            and known.key in known.source.keys
+            and known.keys.still_has(known.signed_by)
         ):
-            self._keyring.refresh_if_due()
             return known.sender
         return None
 
     def verify(self, token: str) -> Sender:
         """Raises `TokenRejected` or `KeysUnavailable`, and nothing else."""
-        if known := self.remembered(token):
+        if known := self.cached(token):
             return known
         signature, claims = self._parse(token)
-        # Claims come first: a token that no key could save causes no fetch and no 503.
+        reader, keys = self._issuer_of(claims)
+        has_signed = partial(self._has_signed, signature)
+        # The claims come first, so that a token which no key could save never gets a 503.
         try:
-            sender = read_sender(claims, self._settings, self._epoch())
+            reader.check(claims, self._epoch())
         except TokenRejected as rejection:
             # An expired token is the commonest reason why a phone's data is missing.
-            is_genuine = any(self._is_signed_by(signature, key) for key in self._keyring.loaded())
-            if is_genuine and isinstance(claims.get("sub"), str):
-                rejection.user = claims["sub"]
+            holder = reader.holder(claims)
+            rejection.sender = holder if keys.vouch_for(has_signed) else None
             raise
-        found = self._keyring.find(lambda key: self._is_signed_by(signature, key))
-        if found is None:
+        key = keys.find(has_signed)
+        if key is None or not keys.still_has(key):
             raise TokenRejected("The token's signature matches no known key")
+        sender = reader.sender(claims)
         with self._cache_lock:
-            self._cache[token] = _Verified(sender, *found, len(token))
+            self._cache[token] = _Verified(sender, keys, key, len(token))
         return sender
 
+    @property
+    def healthy(self) -> bool:
+        """Whether no key source is failing."""
+        return all(keys.healthy for keys in self._all_keys)
+
     def sources(self) -> list[SourceHealth]:
-        """The state of each key source. Fetches nothing."""
-        return self._keyring.health()
+        """Return the state of each key source, and fetch nothing."""
+        return [source for keys in self._all_keys for source in keys.health()]
 
     def refresh(self) -> list[SourceHealth]:
-        """Fetch every source now, which takes about 2 s at most, and return their state."""
-        self._keyring.refresh()
+        """Fetch every source now, which takes about 10 s at most, and return their state."""
+        refresh_all(self._all_keys)
         return self.sources()
+
+    def _issuer_of(self, claims: Claims) -> _Issuer:
+        name, settings = text(claims.get("iss")) or "", self._settings
+        if provider := self._providers.get(name):
+            return provider
+        if settings.accepts_radar and (not settings.issuers or name in settings.issuers):
+            return self._radar
+        raise TokenRejected("The token's issuer is not accepted")
 
     def _parse(self, token: str) -> tuple[jws.CompactSignature, dict[str, Any]]:
         if len(token) > MAX_TOKEN_CHARS or not _COMPACT.fullmatch(token):
@@ -117,7 +171,7 @@ class Verifier:
             raise TokenRejected("The token needs a JWS extension that is not supported")
         return signature, claims
 
-    def _is_signed_by(self, signature: jws.CompactSignature, key: SigningKey) -> bool:
+    def _has_signed(self, signature: jws.CompactSignature, key: SigningKey) -> bool:
         if signature.headers()["alg"] != key.algorithm:
             return False
         try:

@@ -1,1 +1,1 @@
-"""Avro schemas into encoders and checkers. No Flask, no I/O."""
+"""Turns Avro schemas into encoders and checkers. It uses no Flask and does no I/O."""

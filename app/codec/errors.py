@@ -1,23 +1,37 @@
 """What can be wrong with a body, a record or a schema. No message holds a submitted value."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from app.errors import CheckFailed
 
-class MalformedJson(Exception):
+_MAX_NAME_CHARS = 100
+_UNSAFE_IN_NAME = re.compile(r"[^\w $@.-]")
+
+
+class MalformedJson(CheckFailed):
     """The body is not JSON."""
 
+    check = "malformed_json"
 
-class MalformedRecordSet(Exception):
+
+class MalformedRecordSet(CheckFailed):
     """The body is not a RecordSet."""
 
+    check = "malformed_record_set"
 
-class InvalidEnvelope(Exception):
+
+class InvalidEnvelope(CheckFailed):
     """The body is JSON, but not of the shape that the route takes."""
 
+    check = "invalid_envelope"
 
-class TooLarge(Exception):
+
+class TooLarge(CheckFailed):
     """A body, batch or record is past a stated limit."""
+
+    check = "too_large"
 
     def __init__(self, message: str, path: str | None = None) -> None:
         super().__init__(message)
@@ -29,11 +43,12 @@ class InvalidSchema(Exception):
 
 
 class Unmappable(Exception):
-    """Records of one schema cannot be written in another."""
+    """Moving records from one schema to another is not known to be harmless."""
 
 
-class Lossy(Unmappable):
-    """Records could be written in the other schema, but only by changing values."""
+def path_step(name: str) -> str:
+    """A member's name as a step of a path. A client chose it, and it goes into logs and pages."""
+    return "." + _UNSAFE_IN_NAME.sub("?", name[:_MAX_NAME_CHARS])
 
 
 class Fault(NamedTuple):
@@ -44,8 +59,10 @@ class Fault(NamedTuple):
         return f"{self.path}: expected {self.expected}"
 
 
-class InvalidRecord(Exception):
+class InvalidRecord(CheckFailed):
     """A key or value does not fit its schema."""
+
+    check = "invalid_record"
 
     def __init__(self, faults: Sequence[Fault]) -> None:
         super().__init__(str(faults[0]))

@@ -2,6 +2,7 @@
 
 import itertools
 import linecache
+import re
 import weakref
 from typing import Any
 
@@ -9,8 +10,11 @@ _serial = itertools.count()
 
 
 class Source:
+    """The text of a generated module. `title` names it in tracebacks."""
+
     def __init__(self, title: str, **namespace: object) -> None:
-        self._filename = f"<avro {title} {next(_serial)}>"
+        safe_title = re.sub(r"[^\w. -]", "_", title[:200])
+        self._filename = f"<avro {safe_title} {next(_serial)}>"
         self._namespace = namespace
         self._lines: list[str] = []
         self._numbers = itertools.count()

@@ -32,7 +32,7 @@ def check_shape(text: bytes, path: str) -> None:
         return
     unescaped = text.replace(b"\\\\", b"").replace(b'\\"', b"")
     structure, items, in_string = bytearray(), 0, 0
-    # A slice at a time, since the pieces between quotes take far more room than their text.
+    # The text is split a slice at a time, since the pieces take far more memory than the text.
     for at in range(0, len(unescaped), LARGE_BYTES):
         pieces = unescaped[at : at + LARGE_BYTES].split(b'"')
         outside = b"".join(pieces[in_string::2])

@@ -3,9 +3,15 @@
 from app.config.errors import ConfigError
 from app.config.load import load_settings
 from app.config.public_keys import public_key_der, signing_algorithm
+from app.config.quota import Quota
+from app.config.rules import AccessRule
 from app.config.settings import (
     AuthSettings,
+    ConsoleSettings,
     KafkaSettings,
+    OidcSettings,
+    ProviderSettings,
+    QuarantineSettings,
     RegistrySettings,
     RetrySettings,
     ServerSettings,
@@ -13,9 +19,15 @@ from app.config.settings import (
 )
 
 __all__ = [
+    "AccessRule",
     "AuthSettings",
     "ConfigError",
+    "ConsoleSettings",
     "KafkaSettings",
+    "OidcSettings",
+    "ProviderSettings",
+    "QuarantineSettings",
+    "Quota",
     "RegistrySettings",
     "RetrySettings",
     "ServerSettings",

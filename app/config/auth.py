@@ -8,12 +8,14 @@ from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from app.config.document import Section
 from app.config.errors import ConfigError
 from app.config.public_keys import public_key_der, signing_algorithm
-from app.config.settings import AuthSettings
+from app.config.rules import RuleReader
+from app.config.settings import AuthSettings, ProviderSettings
 from app.config.stores import open_pkcs12
 from app.config.values import Value
 
 _PORTAL_MODE = "org.radarbase.gateway.inject.ManagementPortalEnhancerFactory"
 _HEADER_MODE = "org.radarbase.gateway.inject.EcdsaJwtEnhancerFactory"
+_MAX_PROVIDERS = 100
 
 
 def read_auth(
@@ -25,6 +27,7 @@ def read_auth(
         urls.insert(0, portal.base_url().geturl() + "/oauth/token_key")
     keys = _listed_keys(section.section("publicKeys"))
     keys += _stored_keys(section.section("keyStore"), environ)
+    rule_reader = RuleReader()
     settings = AuthSettings(
         resource_name=section.get("resourceName", Value.word, default.resource_name),
         issuers=tuple(value.word() for value in section.values("issuer")),
@@ -37,12 +40,20 @@ def read_auth(
         project_from_header=_is_header_mode(resource_config),
         key_urls=tuple(dict.fromkeys(urls)),
         static_keys=tuple(dict.fromkeys(keys)),
+        rules=rule_reader.read(section),
+        report_only=section.get("reportOnly", Value.boolean, default.report_only),
+        providers=tuple(
+            _read_provider(each, rule_reader)
+            for each in section.sections("providers", _MAX_PROVIDERS)
+        ),
     )
     section.close()
-    if not urls and not keys:
-        raise ConfigError(
-            "auth needs a source of keys: set auth.managementPortalUrl, auth.publicKeyUrls, "
-            "auth.publicKeys or auth.keyStore"
+    _check_issuers(settings)
+    if settings.report_only:
+        section.warnings.append(
+            "auth.reportOnly is set: auth.rules refuse nothing"
+            if settings.rules
+            else "auth.reportOnly is ignored: it only concerns auth.rules, and there are none"
         )
     if settings.project_from_header:
         section.warnings.append(
@@ -50,6 +61,43 @@ def read_auth(
             "whichever project its RADAR-Project header names"
         )
     return settings
+
+
+def _read_provider(section: Section, rule_reader: RuleReader) -> ProviderSettings:
+    issuer, audiences = section.value("issuer"), section.values("audience")
+    keys_url = section.get("keysUrl", lambda value: value.url().geturl(), None)
+    rules = rule_reader.read(section)
+    section.close()
+    if not (issuer and audiences and rules):
+        missing = "rules" if issuer and audiences else "audience" if issuer else "issuer"
+        place = f"in the provider on line {section.line}"
+        raise ConfigError(f"{section.name}.{missing} is missing ({place})")
+    if keys_url is None and "@" in issuer.base_url().netloc:
+        raise issuer.error("must be the iss claim of the tokens, with no credentials")
+    return ProviderSettings(issuer.word(), tuple(v.word() for v in audiences), rules, keys_url)
+
+
+def _check_issuers(settings: AuthSettings) -> None:
+    """Each token must belong to RADAR or to one provider, beyond doubt."""
+    radar_keys = "auth.managementPortalUrl, auth.publicKeyUrls, auth.publicKeys or auth.keyStore"
+    if not settings.accepts_radar and not settings.providers:
+        raise ConfigError(f"auth needs a source of keys: set auth.providers, {radar_keys}")
+    if settings.rules and not settings.accepts_radar:
+        raise ConfigError(
+            f"{settings.rules[0].name} is for RADAR's tokens, which have no source of keys; "
+            f"move it into a provider's rules, or set {radar_keys}"
+        )
+    places = dict.fromkeys(settings.issuers, "auth.issuer")
+    for position, provider in enumerate(settings.providers):
+        name = f"auth.providers[{position}]"
+        if provider.issuer in places:
+            raise ConfigError(f"{name}.issuer is also in {places[provider.issuer]}; keep one")
+        places[provider.issuer] = name
+        if provider.keys_url in settings.key_urls and not settings.issuers:
+            raise ConfigError(
+                f"{name}.keysUrl is also a source of RADAR's keys, so it would vouch for any "
+                "issuer; remove it there, or set auth.issuer"
+            )
 
 
 def _is_header_mode(value: Value | None) -> bool:

@@ -21,9 +21,17 @@ D = TypeVar("D")
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _NAME = re.compile(r"[\w.-]{1,100}")
+TOPIC_PATTERN = re.compile(r"[A-Za-z0-9._*?-]{1,249}")
 _MAX_MERGES = 32
 #: Each entry may be an alias of one long value.
 _MAX_ENTRIES = 200
+#: Text that is copied from a web page or a chat has these, and YAML takes them for letters.
+_ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u3000]"
+_KEY = r"""[\w.*?"'-]{1,251}"""
+_ODD_SPACE_AT_KEY = re.compile(
+    rf"[ -]*+(?:{_KEY}(?::{_ODD_SPACE}|: +{_ODD_SPACE}\s*$|{_ODD_SPACE}\s*:)"
+    rf"|{_ODD_SPACE}\s*+(?:{_KEY}:|- ))"
+)
 
 
 def read_document(path: Path, warnings: list[str]) -> "Section":
@@ -34,9 +42,13 @@ def read_document(path: Path, warnings: list[str]) -> "Section":
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES} bytes")
+    lines = content.decode("utf-8-sig", "replace").split("\n")
+    _refuse_odd_spaces(path, lines, _ODD_SPACE_AT_KEY)
     try:
         root = yaml.compose(content, Loader=yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
+        # Such a space may be harmless within a value, so it is only blamed if YAML has failed.
+        _refuse_odd_spaces(path, lines, re.compile(f"(?:[ -]*+|[^#]*?[:,]){_ODD_SPACE}"))
         raise ConfigError(f"{path} is not valid YAML: {_describe(error)}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise ConfigError(f"{path} is not UTF-8 text, or holds a control character") from None
@@ -45,6 +57,13 @@ def read_document(path: Path, warnings: list[str]) -> "Section":
     if not isinstance(root, MappingNode):
         raise ConfigError(f"{path} must hold the sections server, kafka and auth")
     return Section("", root, warnings)
+
+
+def _refuse_odd_spaces(path: Path, lines: list[str], pattern: re.Pattern[str]) -> None:
+    for number, line in enumerate(lines, 1):
+        if pattern.match(line):
+            problem = "has a no-break space or another unusual one; type a plain space there"
+            raise ConfigError(f"{path} is not valid YAML: line {number} {problem}")
 
 
 def _describe(error: yaml.MarkedYAMLError) -> str:
@@ -64,9 +83,9 @@ def _is_null(node: Node) -> bool:
     return node.tag == _STANDARD_TAG + "null"
 
 
-def _check_length(name: str, node: MappingNode | SequenceNode) -> None:
-    if len(node.value) > _MAX_ENTRIES:
-        raise ConfigError(f"{name} has more than {_MAX_ENTRIES} entries")
+def _check_length(name: str, node: MappingNode | SequenceNode, limit: int = _MAX_ENTRIES) -> None:
+    if len(node.value) > limit:
+        raise ConfigError(f"{name} has more than {limit} entries")
 
 
 def _scalar(name: str, node: Node) -> Value:
@@ -78,10 +97,24 @@ def _scalar(name: str, node: Node) -> Value:
 
 
 class Section:
-    """A mapping of the file. Null counts as absent. `close` refuses the keys nobody asked for."""
+    """A mapping of the file. Null counts as absent. `close` refuses the keys nobody asked for.
 
-    def __init__(self, name: str, node: Node | None, warnings: list[str]) -> None:
+    A `strict` section refuses an entry that is null or repeated.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        node: Node | None,
+        warnings: list[str],
+        keys: re.Pattern[str] = _NAME,
+        *,
+        strict: bool = False,
+    ) -> None:
         self.name = name
+        self.line = node.start_mark.line + 1 if node else None
+        self._strict = strict
+        self._keys = keys
         self.warnings = warnings
         self._asked: list[str] = []
         self._merges = 0
@@ -90,7 +123,8 @@ class Section:
     def _entries(self, node: Node) -> dict[str, Node]:
         where = self.name or "the file"
         if not isinstance(node, MappingNode):
-            raise ConfigError(f"{where} must be a section of `name: value` lines")
+            place = f" (line {self.line})" if self._strict else ""
+            raise ConfigError(f"{where} must be a section of `name: value` lines{place}")
         _check_length(where, node)
         merged: dict[str, Node] = {}
         own: dict[str, Node] = {}
@@ -104,13 +138,19 @@ class Section:
                     merged = self._entries(source) | merged
                 continue
             is_bare = node.flow_style and _is_null(value) and not value.value
-            if is_bare or not isinstance(key, ScalarNode) or not _NAME.fullmatch(key.value):
+            if is_bare or not isinstance(key, ScalarNode) or not self._keys.fullmatch(key.value):
                 # Not quoted: `password:secret` is a key, and so is the end of `{password: a,b}`.
-                raise ConfigError(f"{where}: line {line} is not of the form `name: value`")
+                has_odd_space = isinstance(key, ScalarNode) and re.search(_ODD_SPACE, key.value)
+                cause = "; it has a no-break space" if has_odd_space else ""
+                raise ConfigError(f"{where}: line {line} is not of the form `name: value`{cause}")
+            if self._strict and _is_null(value):
+                raise ConfigError(f"{self._name_of(key.value)} has no value on line {line}")
             if key.value in own:
                 # The Helm chart repeats single values. A repeated section or list would
                 # discard all that the first one holds.
                 name = self._name_of(key.value)
+                if self._strict:
+                    raise ConfigError(f"{name} is repeated on line {line}")
                 if not isinstance(own[key.value], ScalarNode):
                     raise ConfigError(f"{name} is repeated on line {line}; join the two")
                 self.warnings.append(f"{name} is repeated; the last one counts")
@@ -126,7 +166,31 @@ class Section:
         return None if node is None or _is_null(node) else node
 
     def section(self, key: str) -> "Section":
-        return Section(self._name_of(key), self._take(key), self.warnings)
+        return Section(self._name_of(key), self._take(key), self.warnings, strict=self._strict)
+
+    def sections(self, key: str, limit: int) -> Iterator["Section"]:
+        """The items of a list of sections. Each of them is strict."""
+        node, name = self._take(key), self._name_of(key)
+        if node is None:
+            return
+        if not isinstance(node, SequenceNode):
+            line = node.start_mark.line + 1
+            raise ConfigError(f"{name} must be a list; start each item with `- ` (line {line})")
+        _check_length(name, node, limit)
+        for position, item in enumerate(node.value):
+            yield Section(f"{name}[{position}]", item, self.warnings, strict=True)
+
+    def mapping(self, key: str, names: re.Pattern[str]) -> dict[str, Value] | None:
+        """A section of single values whose names the operator chooses, or None if it is absent."""
+        if (node := self._take(key)) is None:
+            return None
+        inner = Section(self._name_of(key), node, self.warnings, names, strict=True)
+        return {name: _scalar(inner._name_of(name), item) for name, item in inner._nodes.items()}
+
+    def patterns(self, key: str) -> list[tuple[str, "Section"]]:
+        """The sections within one whose keys are topic names, with `*` and `?` as wildcards."""
+        outer = Section(self._name_of(key), self._take(key), self.warnings, TOPIC_PATTERN)
+        return [(pattern, outer.section(pattern)) for pattern in outer._nodes]
 
     def value(self, key: str) -> Value | None:
         node = self._take(key)

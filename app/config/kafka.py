@@ -11,9 +11,12 @@ from app.config.document import Section
 from app.config.properties import read_properties
 from app.config.security import translate_security
 from app.config.settings import KafkaSettings
+from app.config.stores import certificate_expiry_epoch_s
 from app.config.values import INT32_MAX, Value
 
 _DEFAULT_TIMEOUT_MS = 6000
+_DEFAULT_BACKOFF_MAX_MS = 1000
+_MAX_COMPRESSION_LEVELS = {"gzip": 9, "lz4": 12, "zstd": 12}
 
 #: Property: the values that mean what we need, ours first, and what any other would break.
 _FIXED = {
@@ -36,7 +39,11 @@ _REFUSED = (
     (r".*\.class(es)?|security\.providers|config\.providers.*", "it needs Java"),
 )
 _JAVA_ONLY = re.compile(
-    r"ssl\.protocol|ssl\.enabled\.protocols|metadata\.max\.idle\.ms|.*\.serializer"
+    r"ssl\.(keymanager|trustmanager)\.algorithm|ssl\.(provider|secure\.random\.implementation)"
+    r"|sasl\.login\..*|sasl\.kerberos\.ticket\..*|transaction\.two\.phase\.commit\.enable"
+    r"|sasl\.oauthbearer\.(clock\.skew\.seconds|header\.urlencode|scope\.claim\.name)"
+    r"|sasl\.oauthbearer\.(jwks|expected)\..*"
+    r"|ssl\.protocol|ssl\.enabled\.protocols|metadata\.max\.idle\.ms|.*\.serializer"
     r"|socket\.connection\.setup\.timeout\.max\.ms|metric\.reporters|metrics\..*"
     r"|auto\.include\.jmx\.reporter|partitioner\.(adaptive|availability)\..*"
 )
@@ -72,6 +79,8 @@ def read_kafka(
 
     producer, admin = _screened(producer, warnings), _screened(admin, warnings)
     admin = _inherited(producer, admin) | admin
+    for properties in (producer, admin):
+        _raise_backoff_ceilings(properties)
     max_block_ms = _take_ms(producer, "max.block.ms", 0)
     metadata_timeout_ms = _take_ms(admin, "default.api.timeout.ms", 1)
     for properties, key, reason in (
@@ -89,9 +98,12 @@ def read_kafka(
     # about 2.5 s of backoff, sooner than a cluster replaces a lost leader.
     defaults = {"request.timeout.ms": "3000", "delivery.timeout.ms": str(delivery_ms)}
     fixed = {key: allowed[0] for key, (allowed, _) in _FIXED.items()}
+    producer_texts = defaults | _texts("kafka.producer", producer, warnings) | fixed
+    admin_texts = _texts("kafka.admin", admin, warnings) | {"allow.auto.create.topics": "false"}
     return KafkaSettings(
-        producer=defaults | _texts("kafka.producer", producer, warnings) | fixed,
-        admin=_texts("kafka.admin", admin, warnings) | {"allow.auto.create.topics": "false"},
+        producer=producer_texts,
+        admin=admin_texts,
+        certificate_expiry_epoch_s=certificate_expiry_epoch_s(producer_texts, admin_texts),
         producers=producers,
         max_block_s=max_block_ms / 1000,
         delivery_timeout_s=delivery_ms / 1000,
@@ -125,7 +137,33 @@ def _screened(properties: dict[str, Value], warnings: list[str]) -> dict[str, Va
             raise memory.conflict(other)
         kbytes = memory.integer(1024, INT32_MAX * 1024) // 1024
         result["queue.buffering.max.kbytes"] = Value(memory.name, str(kbytes))
+    _translate_compression_level(result, warnings)
     return result
+
+
+def _translate_compression_level(properties: dict[str, Value], warnings: list[str]) -> None:
+    """Java has a level for each codec. librdkafka has one, for the codec in use."""
+    in_use = properties.get("compression.type")
+    for codec, highest in _MAX_COMPRESSION_LEVELS.items():
+        level = properties.pop(f"compression.{codec}.level", None)
+        if level is None:
+            continue
+        if not in_use or in_use.text.lower() != codec:
+            warnings.append(level.ignored(f"compression.type is not {codec}"))
+        elif other := properties.get("compression.level"):
+            raise level.conflict(other)
+        elif -1 <= level.integer(-INT32_MAX) <= highest:
+            properties["compression.level"] = level
+        else:
+            warnings.append(level.ignored(f"librdkafka's levels for {codec} end at {highest}"))
+
+
+def _raise_backoff_ceilings(properties: dict[str, Value]) -> None:
+    """Java takes a first backoff that is above the longest one. librdkafka refuses to start."""
+    for name in ("reconnect", "retry"):
+        first, longest = (properties.get(f"{name}.backoff{end}") for end in (".ms", ".max.ms"))
+        if first and first.decimal() > (longest.decimal() if longest else _DEFAULT_BACKOFF_MAX_MS):
+            properties[f"{name}.backoff.max.ms"] = first
 
 
 def _plain_number(key: str, value: Value) -> Value:

@@ -6,12 +6,16 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from app.config.auth import read_auth
+from app.config.console import read_console
 from app.config.document import Section, read_document
 from app.config.errors import ConfigError
 from app.config.kafka import read_kafka
+from app.config.quota import DEFAULT_QUOTA, Quota, read_limit
 from app.config.registry import read_registry
 from app.config.server import read_server
-from app.config.settings import RetrySettings, Settings
+from app.config.settings import QuarantineSettings, RetrySettings, Settings
+from app.config.telemetry import read_trace_exporters
+from app.config.topics import read_topics
 from app.config.values import Value
 
 DEFAULT_PATHS = (Path("gateway.yml"), Path("/etc/radar-gateway/gateway.yml"))
@@ -26,18 +30,27 @@ def load_settings(
     resource_config = root.value("resourceConfig")
     server, auth, kafka = root.section("server"), root.section("auth"), root.section("kafka")
     retries, quarantine = root.section("retries"), root.section("quarantine")
+    quotas = root.section("quotas")
+    topics = read_topics(root.patterns("topics"))
+    activity, console = root.section("activity"), root.section("console")
     # A misspelt section is reported as such, before the settings that then seem to be missing.
     root.close()
     serialization = kafka.section("serialization")
     schema_refresh = kafka.value("schemaRefresh")
-    server_settings = read_server(server)
+    rehearsal = _overridden(server.value("rehearsal"), "SERVER_REHEARSAL", environ)
+    server_settings = read_server(server, rehearsal)
     return Settings(
         server=server_settings,
         kafka=read_kafka(kafka, environ, server_settings.request_timeout_s),
         registry=read_registry(serialization, schema_refresh, environ),
         auth=read_auth(auth, resource_config, environ),
         retries=_read_retries(retries, environ),
-        quarantine_topic=_read_quarantine(quarantine, environ),
+        quarantine=_read_quarantine(quarantine, environ),
+        quotas=_read_quotas(quotas, environ),
+        records_activity=_read_activity(activity, environ),
+        console=read_console(console, environ),
+        topics=topics,
+        trace_exporters=read_trace_exporters(environ, warnings),
         warnings=tuple(dict.fromkeys(warnings)),
     )
 
@@ -69,11 +82,28 @@ def _read_retries(section: Section, environ: Mapping[str, str]) -> RetrySettings
     return settings
 
 
-def _read_quarantine(section: Section, environ: Mapping[str, str]) -> str | None:
+def _read_quotas(section: Section, environ: Mapping[str, str]) -> Quota:
+    records = _overridden(section.value("recordsPerMinute"), "QUOTAS_RECORDS_PER_MINUTE", environ)
+    size = _overridden(section.value("bytesPerMinute"), "QUOTAS_BYTES_PER_MINUTE", environ)
+    section.close()
+    return Quota(
+        read_limit(records) if records else DEFAULT_QUOTA.records_per_minute,
+        read_limit(size) if size else DEFAULT_QUOTA.bytes_per_minute,
+    )
+
+
+def _read_activity(section: Section, environ: Mapping[str, str]) -> bool:
+    enabled = _overridden(section.value("enabled"), "ACTIVITY_ENABLED", environ)
+    section.close()
+    return enabled.boolean() if enabled else True
+
+
+def _read_quarantine(section: Section, environ: Mapping[str, str]) -> QuarantineSettings:
     topic = _overridden(section.value("topic"), "QUARANTINE_TOPIC", environ)
+    accept = _overridden(section.value("acceptExpiry"), "QUARANTINE_ACCEPT_EXPIRY", environ)
     section.close()
     if topic is None:
-        return None
+        return QuarantineSettings()
     if not re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", topic.word()):
         raise topic.error("must be a Kafka topic name: up to 249 letters, digits, ., _ or -")
-    return topic.word()
+    return QuarantineSettings(topic.word(), accept.boolean() if accept else False)

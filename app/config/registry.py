@@ -8,8 +8,8 @@ from urllib.parse import unquote
 from app.config.document import Section
 from app.config.errors import ConfigError
 from app.config.properties import HOSTNAME_CHECK, read_properties
-from app.config.settings import RegistrySettings
-from app.config.stores import check_certificates, is_pem
+from app.config.registry_login import UNUSED_BEARER_PROPERTIES, read_bearer, with_certificates
+from app.config.settings import OAuthClient, RegistrySettings
 from app.config.values import Value
 
 _PREFIX = "schema.registry."
@@ -41,9 +41,15 @@ def read_registry(
         if credentials not in (None, (user, password)):
             raise user_info.error(f"differs from the credentials in {addresses.name}")
         credentials = (user, password)
-    settings = RegistrySettings(urls, credentials, _ca_file(properties))
-    if settings.ca_file and not any(url.startswith("https:") for url in urls):
-        raise addresses.error("must start with https:// for its trust store to have any effect")
+    bearer = read_bearer(properties, section.name)
+    if bearer and credentials:
+        raise ConfigError(f"{section.name} has both a password and bearer.auth settings; keep one")
+    settings = with_certificates(RegistrySettings(urls, credentials, bearer=bearer), properties)
+    login = bearer.login if bearer else None
+    servers = (*urls, login.token_url) if isinstance(login, OAuthClient) else urls
+    has_stores = settings.ca_file or settings.ca_pem or settings.client_pem
+    if has_stores and not any(url.startswith("https:") for url in servers):
+        raise addresses.error("must start with https:// for its stores to have any effect")
 
     for key, value in properties.items():
         if key.endswith("subject.name.strategy"):
@@ -52,8 +58,8 @@ def read_registry(
         elif key == HOSTNAME_CHECK:
             if value.text.lower() != "https":
                 raise value.error("must be https: the registry's host name is always checked")
-        elif _SECURITY.search(key) and key not in _HARMLESS:
-            raise value.error("cannot be honoured: only basic credentials and a trust store are")
+        elif _SECURITY.search(key) and key not in _HARMLESS | UNUSED_BEARER_PROPERTIES:
+            raise value.error("cannot be honoured; docs/configuration.md lists those that can")
         else:
             section.warnings.append(
                 value.ignored("the gateway's registry client has no use for it")
@@ -73,18 +79,3 @@ def _urls(addresses: Value) -> tuple[tuple[str, ...], tuple[str, str] | None]:
         raise addresses.error("must have the same credentials in every URL")
     bare = (url._replace(netloc=url.netloc.rpartition("@")[2]).geturl() for url in urls)
     return tuple(dict.fromkeys(bare)), next(iter(logins), None)
-
-
-def _ca_file(properties: dict[str, Value]) -> str | None:
-    location = properties.pop("ssl.truststore.location", None)
-    if location is None:
-        return None
-    if not is_pem(location):
-        raise location.error(
-            "must be a PEM file; convert it with: keytool -list -rfc -keystore STORE > ca.pem"
-        )
-    check_certificates(location, location.file())
-    # A PEM file has no password, and its content gives its type.
-    properties.pop("ssl.truststore.type", None)
-    properties.pop("ssl.truststore.password", None)
-    return str(location.path())

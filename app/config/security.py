@@ -74,7 +74,10 @@ def _with_login(section: str, properties: dict[str, Value]) -> dict[str, Value]:
         result["sasl.username"] = Value(jaas.name, username)
         result["sasl.password"] = Value(jaas.name, password)
     if mechanism in _WITH_PASSWORD:
-        if "sasl.username" not in result or "sasl.password" not in result:
+        user, secret = result.get("sasl.username"), result.get("sasl.password")
+        if (given := user or secret) and not (user and secret):
+            raise given.error(f"is set without sasl.{'password' if user else 'username'}")
+        if not given:
             raise ConfigError(f"{section}.sasl.jaas.config is missing; {mechanism} needs a login")
     elif mechanism != "OAUTHBEARER":
         raise stated.error(f"must be {choices}; Kerberos is not supported")

@@ -11,7 +11,7 @@ from app.config.values import Value
 MIN_THREADS = 8
 
 
-def read_server(section: Section) -> ServerSettings:
+def read_server(section: Section, rehearsal: Value | None) -> ServerSettings:
     default = ServerSettings()
     settings = replace(
         section.get("baseUri", _address, default),
@@ -19,14 +19,19 @@ def read_server(section: Section) -> ServerSettings:
         max_records=section.get("maxRecords", _count, default.max_records),
         request_timeout_s=section.get("requestTimeout", _seconds, default.request_timeout_s),
         upload_timeout_s=section.get("uploadTimeout", _seconds, default.upload_timeout_s),
-        threads=section.get("threads", lambda v: v.integer(MIN_THREADS, 1024), default.threads),
+        threads=section.get("threads", lambda v: v.integer(MIN_THREADS, 8192), default.threads),
         cors_origins=tuple(
-            _origin(item) for value in section.values("corsOrigins") for item in value.split()
+            origin_of(item) for value in section.values("corsOrigins") for item in value.split()
         ),
-        metrics_address=section.get("metricsAddress", _host_and_port, None),
+        metrics_address=section.get("metricsAddress", host_and_port, None),
+        rehearsal=rehearsal.boolean() if rehearsal else default.rehearsal,
     )
     section.ignore("maxRequests", "server.threads and WEB_CONCURRENCY bound the requests")
     section.ignore("isJmxEnabled", "there is no JMX; see server.metricsAddress")
+    if settings.rehearsal:
+        section.warnings.append(
+            "server.rehearsal is on: this gateway stores nothing, and refuses every post"
+        )
     section.close()
     return settings
 
@@ -51,7 +56,7 @@ def _address(value: Value) -> ServerSettings:
     return ServerSettings(host=url.hostname or "", port=url.port or 80, prefix=url.path)
 
 
-def _origin(value: Value) -> str:
+def origin_of(value: Value) -> str:
     """The origin as a browser sends it."""
     match = re.fullmatch(
         r"([a-z][a-z0-9+.-]*)://([a-z0-9._-]+|\[[0-9a-f:]+\])(:[0-9]{1,5})?/?", value.text.lower()
@@ -63,7 +68,7 @@ def _origin(value: Value) -> str:
     return f"{scheme}://{host}{'' if is_implied else port}"
 
 
-def _host_and_port(value: Value) -> tuple[str, int]:
+def host_and_port(value: Value) -> tuple[str, int]:
     match = re.fullmatch(r"(?:([\w.-]+)|\[([0-9a-fA-F:]+)\]):([0-9]{1,5})", value.word())
     if not match or not 0 < int(match[3]) < 65536:
         raise value.error("must be host:port, such as 127.0.0.1:9100")

@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+
+from app.config.quota import DEFAULT_QUOTA, Quota
+from app.config.rules import AccessRule
 
 
 @dataclass(frozen=True, slots=True)
@@ -14,10 +18,24 @@ class ServerSettings:
     max_records: int = 200_000
     request_timeout_s: float = 30.0
     upload_timeout_s: float = 60.0
-    #: Threads in each web worker.
-    threads: int = 32
+    #: The most threads in each web worker. One starts only when a request finds none free.
+    threads: int = 1536
     cors_origins: tuple[str, ...] = ()
     metrics_address: tuple[str, int] | None = None
+    #: Run every check on mirrored traffic, store nothing, and refuse every post.
+    rehearsal: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ProviderSettings:
+    """An identity provider other than RADAR's."""
+
+    #: The exact `iss` claim of its tokens.
+    issuer: str
+    audiences: tuple[str, ...]
+    rules: tuple[AccessRule, ...]
+    #: None means that OpenID discovery finds the keys.
+    keys_url: str | None = field(default=None, repr=False)
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,6 +52,15 @@ class AuthSettings:
     key_urls: tuple[str, ...] = field(default=(), repr=False)
     #: DER SubjectPublicKeyInfo of `publicKeys` and of the key store's certificate.
     static_keys: tuple[bytes, ...] = field(default=(), repr=False)
+    #: The rules for RADAR's tokens. Without any, those may write to every topic.
+    rules: tuple[AccessRule, ...] = ()
+    #: Log and count what `rules` would refuse, and let it through.
+    report_only: bool = False
+    providers: tuple[ProviderSettings, ...] = ()
+
+    @property
+    def accepts_radar(self) -> bool:
+        return bool(self.key_urls or self.static_keys)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,6 +73,24 @@ class KafkaSettings:
     max_block_s: float = 6.0
     delivery_timeout_s: float = 6.0
     metadata_timeout_s: float = 6.0
+    #: When the first of the clients' TLS certificates expires, if they have any.
+    certificate_expiry_epoch_s: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class OAuthClient:
+    token_url: str = field(repr=False)
+    client_id: str
+    secret: str = field(repr=False)
+    scope: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class BearerSettings:
+    #: A fixed token, or the client that fetches one.
+    login: str | OAuthClient = field(repr=False)
+    #: Further headers for each request to the registry.
+    headers: Mapping[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +101,11 @@ class RegistrySettings:
     #: A PEM file of the authorities to trust; None uses the default ones.
     ca_file: str | None = None
     refresh_s: float = 30.0
+    #: Takes the place of `ca_file` for a trust store that is inline or in PKCS#12 form.
+    ca_pem: str | None = field(default=None, repr=False)
+    #: The gateway's private key, followed by its chain of certificates.
+    client_pem: bytes | None = field(default=None, repr=False)
+    bearer: BearerSettings | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,12 +116,65 @@ class RetrySettings:
 
 
 @dataclass(frozen=True, slots=True)
+class QuarantineSettings:
+    topic: str | None = None
+    #: Whether a 200 may rest on a topic whose entries Kafka deletes after a time or a size.
+    accept_expiry: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class TopicSettings:
+    #: Drop members that the schema lacks and bytes after a binary value, rather than refuse them.
+    drop_unknown: bool = False
+    #: Keys are plain UTF-8 with no frame.
+    string_keys: bool = False
+    tombstones: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class OidcSettings:
+    issuer: str
+    client_id: str
+    #: None for a public client.
+    client_secret: str | None = field(repr=False)
+    scope: str
+
+
+@dataclass(frozen=True, slots=True)
+class ConsoleSettings:
+    address: tuple[str, int] = ("127.0.0.1", 8091)
+    #: The scheme, host and port of `console.url`, and its path without a trailing slash.
+    origin: str | None = None
+    prefix: str = ""
+    oidc: OidcSettings | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Settings:
     server: ServerSettings
     auth: AuthSettings
     kafka: KafkaSettings
     registry: RegistrySettings
     retries: RetrySettings = RetrySettings()
-    quarantine_topic: str | None = None
+    #: For each sender that is not a client, where no rule sets its own.
+    quotas: Quota = DEFAULT_QUOTA
+    quarantine: QuarantineSettings = QuarantineSettings()
+    records_activity: bool = True
+    console: ConsoleSettings = ConsoleSettings()
+    #: Each pattern of topic names with the fields of `TopicSettings` that it sets, in file order.
+    topics: tuple[tuple[str, Mapping[str, bool]], ...] = ()
+    #: The OpenTelemetry exporters that get traces, by the names of their entry points.
+    trace_exporters: tuple[str, ...] = ()
     #: What the operator should hear once at start-up, such as settings that are ignored.
     warnings: tuple[str, ...] = ()
+
+    def topic(self, name: str) -> TopicSettings:
+        """Each setting comes from the first pattern that matches the name and has that setting."""
+        chosen: dict[str, bool] = {}
+        for pattern, values in self.topics:
+            if fnmatchcase(name, pattern):
+                chosen = {**values, **chosen}
+        return TopicSettings(**chosen) if chosen else _DEFAULT_TOPIC
+
+
+_DEFAULT_TOPIC = TopicSettings()

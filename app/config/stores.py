@@ -3,6 +3,9 @@
 import re
 import textwrap
 import warnings
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
@@ -61,6 +64,21 @@ def check_certificates(value: Value, content: bytes) -> None:
             raise value.error("holds no readable PEM certificate") from None
 
 
+def certificate_expiry_epoch_s(*clients: Mapping[str, str]) -> float | None:
+    """When the first certificate expires that these librdkafka clients present, if any."""
+    times: list[float] = []
+    for properties in clients:
+        # librdkafka reports a file that cannot be used, and names the cause better.
+        with suppress(OSError, ValueError):
+            location = properties.get("ssl.certificate.location")
+            inline = properties.get("ssl.certificate.pem", "").encode()
+            chain = x509.load_pem_x509_certificates(
+                Path(location).read_bytes() if location else inline
+            )
+            times += (certificate.not_valid_after_utc.timestamp() for certificate in chain)
+    return min(times, default=None)
+
+
 def translate_stores(properties: dict[str, Value]) -> dict[str, Value]:
     """The properties with Java's `ssl.truststore.*` and `ssl.keystore.*` replaced."""
     rest = dict(properties)
@@ -109,7 +127,7 @@ def _identity(rest: dict[str, Value]) -> dict[str, Value]:
         if not (key and chain):
             raise inline.error("needs both ssl.keystore.key and ssl.keystore.certificate.chain")
         key = _rewrapped(key)
-        _check_private_key(key, key.text.encode(), rest.get("ssl.key.password"))
+        check_private_key(key, key.text.encode(), rest.get("ssl.key.password"))
         return {"ssl.key.pem": key, "ssl.certificate.pem": _inline_certificates(chain)}
     if location is None:
         if password:
@@ -118,7 +136,7 @@ def _identity(rest: dict[str, Value]) -> dict[str, Value]:
     if is_pem(location):
         path = Value(location.name, str(location.path()))
         check_certificates(location, location.file())
-        _check_private_key(location, location.file(), rest.get("ssl.key.password"))
+        check_private_key(location, location.file(), rest.get("ssl.key.password"))
         return {"ssl.key.location": path, "ssl.certificate.location": path}
     rest.pop("ssl.key.password", None)
     return _pkcs12_identity(location, password)
@@ -141,7 +159,7 @@ def _pkcs12_identity(location: Value, password: Value | None) -> dict[str, Value
     }
 
 
-def _check_private_key(value: Value, pem: bytes, password: Value | None) -> None:
+def check_private_key(value: Value, pem: bytes, password: Value | None) -> None:
     # Without its password, OpenSSL would prompt on the terminal and hold up the start.
     secret = password.text.encode() if password and b"ENCRYPTED" in pem else None
     try:

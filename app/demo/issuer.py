@@ -3,6 +3,7 @@
 import base64
 import secrets
 import time
+from collections.abc import Mapping
 from urllib.parse import parse_qsl, unquote_plus
 
 from joserfc import jwt
@@ -48,17 +49,25 @@ class Issuer(Service):
             "authorities": ["ROLE_PARTICIPANT"],
             "sources": ["s-1", "s-2"],
         }
-        payload = {name: v for name, v in (participant | claims).items() if v is not None}
+        return self.sign(participant | claims)
+
+    def sign(self, claims: Mapping[str, object]) -> str:
+        """A token with only these claims. With `url` as its `iss`, it is another provider's."""
+        payload = {name: value for name, value in claims.items() if value is not None}
         return jwt.encode({"alg": "ES256"}, payload, self._key)
 
     def answer(self, request: Request) -> Reply:
         match request.method, request.path:
             case "GET", ("oauth", "token_key"):
-                pem = self.public_pem.strip().replace("PUBLIC KEY", "EC PUBLIC KEY")
+                # The portal writes the key on one line, and RADAR's own services read only that.
+                body = "".join(self.public_pem.splitlines()[1:-1])
+                pem = f"-----BEGIN EC PUBLIC KEY-----\n{body}\n-----END EC PUBLIC KEY-----"
                 return 200, {"keys": [{"alg": "ES256", "kty": "EC", "value": pem}]}
             case "GET", (".well-known", "jwks.json"):
                 extra = {"alg": "ES256", "use": "sig", "kid": self._key.thumbprint()}
                 return 200, {"keys": [{**self._key.as_dict(private=False), **extra}]}
+            case "GET", (".well-known", "openid-configuration"):
+                return 200, {"issuer": self.url, "jwks_uri": f"{self.url}/.well-known/jwks.json"}
             case "POST", ("oauth", "token"):
                 return self._grant(request)
             case _:

@@ -24,6 +24,7 @@ class Request:
     path: tuple[str, ...]
     headers: Message
     body: bytes
+    query: str = ""
 
 
 class Service(ABC):
@@ -111,7 +112,9 @@ class _Handler(BaseHTTPRequestHandler):
             return
         method = "GET" if self.command == "HEAD" else self.command
         with service._lock:
-            status, reply = service.answer(Request(method, path, self.headers, body))
+            status, reply = service.answer(
+                Request(method, path, self.headers, body, urlsplit(self.path).query)
+            )
         content = json.dumps(reply).encode()
         self.send_response(status)
         self.send_header("Content-Type", service.content_type)

@@ -24,13 +24,24 @@ from workers.pool import module_command
 
 TOPIC = "heart_rate"
 _START_TIMEOUT_S = 60
+_SETTING_PREFIXES = (
+    "ACTIVITY_",
+    "CONSOLE_",
+    "KAFKA_",
+    "QUARANTINE_",
+    "QUOTAS_",
+    "SERVER_REHEARSAL",
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Stage:
     url: str
     broker: Broker
+    registry: Registry
+    issuer: Issuer
     gateway: subprocess.Popen[bytes]
+    config_file: Path
     job_file: Path
     log_file: Path
     key_schema_id: int
@@ -62,10 +73,13 @@ def stage(port: int) -> Iterator[Stage]:
             },
             "auth": {"managementPortalUrl": issuer.url},
         }
-        (home / "gateway.yml").write_text(yaml.safe_dump(settings))
+        config = home / "gateway.yml"
+        config.write_text(yaml.safe_dump(settings))
         job_file, log_file = write_job(home, issuer), home / "gateway.log"
-        with _gateway(home / "gateway.yml", log_file, url) as gateway:
-            yield Stage(url, broker, gateway, job_file, log_file, key_id, value_id)
+        with _gateway(config, log_file, url) as gateway:
+            yield Stage(
+                url, broker, registry, issuer, gateway, config, job_file, log_file, key_id, value_id
+            )
 
 
 def write_job(home: Path, issuer: Issuer) -> Path:
@@ -85,11 +99,15 @@ def write_job(home: Path, issuer: Issuer) -> Path:
     return path
 
 
+def own_command(module: str) -> tuple[list[str], dict[str, str]]:
+    """Leave out the variables that would point the demo at real services or change its settings."""
+    command, inherited = module_command(module)
+    return command, {k: v for k, v in inherited.items() if not k.startswith(_SETTING_PREFIXES)}
+
+
 @contextmanager
 def _gateway(config: Path, log_file: Path, url: str) -> Iterator[subprocess.Popen[bytes]]:
-    command, inherited = module_command("app.server")
-    # These would point the demo at a real cluster.
-    environ = {k: v for k, v in inherited.items() if not k.startswith("KAFKA_")}
+    command, environ = own_command("app.server")
     environ |= {"GATEWAY_CONFIG": str(config), "WEB_CONCURRENCY": "2"}
     with log_file.open("wb") as log:
         gateway = subprocess.Popen(command, env=environ, stdout=log, stderr=log)

@@ -1,10 +1,12 @@
-"""The demo: fetch a token, post a batch, read it back, and see a foreign record refused."""
+"""The demo: fetch a token, post a batch, read it back, and see a foreign record and a block."""
 
 import io
 import json
 import os
 import shlex
 import signal
+import subprocess
+import sys
 import time
 from contextlib import suppress
 from typing import Any
@@ -17,11 +19,14 @@ from confluent_kafka import KafkaException
 
 import schemas
 from app.codec.binary.wire import FRAME_BYTES
-from app.demo.stage import TOPIC, Stage, stage
+from app.demo.console import open_in_browser, running_console
+from app.demo.stage import TOPIC, Stage, own_command, stage
+from app.demo.study import simulated_study
 from app.tokens import TokenAuth, TokenError
 
 _CONTENT_TYPE = "application/vnd.kafka.avro.v2+json"
 _PULSES = (61.0, 64.5, 72.0)
+_BLOCK_WITHIN_S = 2
 
 
 def run_demo(port: int, *, once: bool) -> None:
@@ -37,13 +42,18 @@ def run_demo(port: int, *, once: bool) -> None:
         except (TokenError, requests.RequestException, KafkaException) as error:
             raise click.ClickException(f"The round trip failed: {error}") from None
         if once:
-            click.echo("\nThe round trip worked. Run without --once to post records yourself.")
+            click.echo("\nThe round trip worked. Run without --once to see the console.")
             return
         words = ["curl", f"{scene.url}/topics/{TOPIC}", "-H", f"Content-Type: {_CONTENT_TYPE}"]
         body = json.dumps(_batch(scene, "u-1", _PULSES[:1]), separators=(",", ":"))
         words += ["-H", f"Authorization: {authorization}", "-d", body, "--noproxy", "127.0.0.1"]
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt), simulated_study(scene), running_console(scene) as link:
             click.echo(f"\nPost a record yourself:\n\n{shlex.join(words)}\n")
+            click.echo("A simulated study's phones are posting. Its earlier days are invented.")
+            click.echo(f"One phone is stuck and one is silent. The console shows why:\n\n{link}\n")
+            status = shlex.join([sys.argv[0], "status", str(scene.config_file)])
+            click.echo(f"Or in another terminal:\n\n{status}\n")
+            open_in_browser(link)
             click.echo(f"Serving on {scene.url}/ until Ctrl-C. Its log is {scene.log_file}")
             scene.gateway.wait()
             raise click.ClickException("The gateway has stopped.")
@@ -80,9 +90,27 @@ def _round_trip(scene: Stage) -> str:
 
     click.echo("\n4. u-1 posts a record that belongs to u-2.")
     post(_batch(scene, "u-2", _PULSES[:1]), 403)
+
+    click.echo("\n5. u-1 withdraws consent, and the same token stops working until they rejoin.")
+    _run_block(scene, "add", "--user", "u-1", "--reason", "Withdrew consent")
+    post(_batch(scene, "u-1", _PULSES[:1]), 403)
+    _run_block(scene, "remove", "--user", "u-1")
     if len(scene.broker.read(TOPIC)) != len(_PULSES):
-        raise click.ClickException("The refused record was stored.")
+        raise click.ClickException("A refused record was stored.")
+    post(_batch(scene, "u-1", _PULSES[:1]), 200)
     return str(prepared.headers["Authorization"])
+
+
+def _run_block(scene: Stage, action: str, *options: str) -> None:
+    """Run the operator's command, and wait as long as gateways may take to obey it."""
+    click.echo(f"   $ {shlex.join(['sluicegate', 'block', action, 'gateway.yml', *options])}")
+    command, environ = own_command("app")
+    command += ["block", action, str(scene.config_file), *options]
+    result = subprocess.run(command, env=environ, capture_output=True, text=True)
+    if result.returncode:
+        raise click.ClickException(f"The block command failed: {result.stderr.strip()}")
+    click.echo(f"   {result.stdout.strip()}")
+    time.sleep(_BLOCK_WITHIN_S)
 
 
 def _batch(scene: Stage, user: str, pulses: tuple[float, ...]) -> dict[str, Any]:

@@ -1,31 +1,28 @@
-"""The health routes, and the hook that reports every request."""
+"""The health routes, and the hooks that time, log and count every request."""
 
-from functools import partial
+import re
+import time
 
-from flask import Blueprint, Response, current_app, request
-from flask.blueprints import BlueprintSetupState
+from flask import Blueprint, Response
 
-from app.auth import key_health
-from app.context import Trace, services, trace_of
+from app.auth.blueprint import public
+from app.context import Trace, connection, new_request_id, services
+from app.current import this_g, this_request
+from app.errors import Unavailable
 from app.ops.log import log_request
-from app.ops.metrics import WebMetrics
-from app.publish.errors import Unavailable
+from app.ops.metrics import count_request
+from workers import metrics
 from workers.messages import PoolError
 
-_METRICS = "sluicegate.metrics"
+_REQUEST_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 bp = Blueprint("ops", __name__)
 
 
-@bp.record_once
-def _install(state: BlueprintSetupState) -> None:
-    enabled = state.app.config["SETTINGS"].server.metrics_address and WebMetrics.is_possible()
-    state.app.extensions[_METRICS] = WebMetrics() if enabled else None
-
-
 def _kafka_report(status_when_down: int) -> Response:
     try:
-        services().publisher.topics.cluster(fresh=True)
+        services().pipeline.topics.cluster(fresh=True)
+        services().blocks.require_current()
         state, status = "UP", 200
     except (PoolError, Unavailable):
         state, status = "DOWN", status_when_down
@@ -36,50 +33,49 @@ def _kafka_report(status_when_down: int) -> Response:
 
 
 @bp.get("/health")
+@public()
 def health() -> Response:
     return _kafka_report(status_when_down=200)
 
 
 @bp.get("/health/ready")
+@public()
 def ready() -> Response:
     return _kafka_report(status_when_down=503)
 
 
 @bp.get("/health/live")
+@public()
 def live() -> Response:
-    return Response('{"status":"UP"}', content_type="application/json")
+    state, status = ("UP", 200) if services().kafka.is_alive() else ("DOWN", 503)
+    return Response(f'{{"status":"{state}"}}', status, content_type="application/json")
+
+
+@bp.before_app_request
+def _begin() -> None:
+    environ, now = this_request().environ, time.monotonic()
+    given = environ.get("HTTP_X_REQUEST_ID", "")
+    request_id = given if _REQUEST_ID.fullmatch(given) else new_request_id()
+    arrived_at = client.arrived_at if (client := connection(environ)) else now
+    this_g().trace = Trace(request_id, arrived_at, queued_s=now - arrived_at)
 
 
 @bp.after_app_request
 def _report(reply: Response) -> Response:
-    current = request._get_current_object()  # type: ignore[attr-defined]
-    trace = trace_of(current.environ)
-    reply.headers.add("X-Request-Id", trace.request_id)
-    route = current.url_rule.endpoint.partition(".")[2] if current.url_rule else "none"
-    topic = current.view_args.get("topic") if current.view_args else None
-    metrics: WebMetrics | None = current_app.extensions[_METRICS]
-    if metrics:
-        publisher = services().publisher
-        keys = not any(source.error for source in key_health())
-        metrics.set_health(
-            topics=publisher.topics.healthy, schemas=publisher.catalog.healthy, keys=keys
-        )
-    finish = partial(_finish, trace, metrics, current.method, route, topic, reply.status_code)
+    # A stream ends after the request's context has, so its values are kept at hand.
+    g, request, gateway = this_g(), this_request(), services()
+    reply.headers.add("X-Request-Id", g.trace.request_id)
+    route = (request.endpoint or "none").rpartition(".")[2]
+    topic = (request.view_args or {}).get("topic")
+
+    def finish() -> None:
+        trace, status = g.trace, reply.status_code
+        log_request(trace, g.get("sender"), request.environ, route, topic, status)
+        if metrics.is_on():
+            count_request(gateway, route, status, time.monotonic() - trace.started_at)
+
     if reply.is_streamed:
         reply.call_on_close(finish)
     else:
         finish()
     return reply
-
-
-def _finish(
-    trace: Trace,
-    metrics: WebMetrics | None,
-    method: str,
-    route: str,
-    topic: str | None,
-    status: int,
-) -> None:
-    log_request(trace, method, route, topic, status)
-    if metrics:
-        metrics.count(trace, route, status)

@@ -8,7 +8,7 @@ import time
 
 WAIT_S = 3.0
 #: More than the longest token that the gateway takes.
-_MOST_BYTES = 128 * 1024
+_MAX_BYTES = 128 * 1024
 _HEADER = re.compile(r"\A(authorization:\s*)?(bearer\s+)?", re.IGNORECASE)
 
 
@@ -17,13 +17,13 @@ def read_token() -> str | None:
     if sys.stdin is None or sys.stdin.isatty():
         return None
     descriptor, deadline, data = sys.stdin.fileno(), time.monotonic() + WAIT_S, b""
-    while b"\n" not in data.lstrip() and len(data) < _MOST_BYTES:
+    while b"\n" not in data.lstrip() and len(data) < _MAX_BYTES:
         if not select.select([descriptor], [], [], max(0, deadline - time.monotonic()))[0]:
             if data.strip():
                 break
             raise TimeoutError
         try:
-            piece = os.read(descriptor, _MOST_BYTES)
+            piece = os.read(descriptor, _MAX_BYTES)
         except OSError:
             # nohup leaves a descriptor that is open only for writing.
             break

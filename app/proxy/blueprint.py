@@ -1,45 +1,44 @@
-"""The blueprint itself, and the checks with which its routes begin."""
+"""The blueprint of the REST routes, and what it does before any of them."""
 
-from typing import Any, cast
+from collections.abc import Callable
 
-from flask import Blueprint, Flask, current_app
-from flask.blueprints import BlueprintSetupState
+from flask import Blueprint, Response
 
-from app.auth import Sender, current_sender
-from app.context import Services, Trace, trace_of
-from app.ingest.submission import Submission
-from app.proxy.gate import Gate, Ticket
-from app.proxy.lean import trim
+from app.auth.blueprint import View
+from app.current import this_app, this_g, this_request
+from app.proxy import media
 from app.proxy.replies import failure_reply
-
-_GATE = "sluicegate.gate"
 
 bp = Blueprint("proxy", __name__)
 bp.app_errorhandler(Exception)(failure_reply)
 
 
-@bp.record_once
-def _install(state: BlueprintSetupState) -> None:
-    state.app.extensions[_GATE] = Gate(state.app.config["SETTINGS"].server.threads)
-    trim(cast(Flask, state.app))
+def media_types(
+    takes: tuple[str, ...] = (), gives: tuple[str, ...] = media.REPLY_TYPES
+) -> Callable[[View], View]:
+    """Declare a view's media types. They are checked before the token, as RADAR-Gateway does."""
+
+    def mark(view: View) -> View:
+        vars(view)["media_types"] = takes, gives
+        return view
+
+    return mark
 
 
-def authenticate(trace: Trace) -> Sender:
-    sender = trace.author = current_sender()
-    return sender
+def current_media() -> media.Media:
+    negotiated: media.Media = this_g().media
+    return negotiated
 
 
-def admit(environ: dict[str, Any], services: Services, topic: str) -> tuple[Ticket, Submission]:
-    """Token, scope, a place at the gate, topic: all before the body is touched."""
-    trace = trace_of(environ)
-    sender = authenticate(trace)
-    sender.require_write()
-    gate: Gate = current_app.extensions[_GATE]
-    ticket = gate.enter(sender.identity)
-    try:
-        services.publisher.topics.partitions(topic)
-    except BaseException:
-        ticket.close()
-        raise
-    trace.submission = Submission(topic, sender, trace.request_id, ticket.charge)
-    return ticket, trace.submission
+@bp.before_app_request
+def _negotiate() -> Response | None:
+    app, request = this_app(), this_request()
+    rule = request.url_rule
+    if rule is None:
+        return None
+    if request.method == "OPTIONS" and getattr(rule, "provide_automatic_options", False):
+        allowed = app.make_default_options_response().allow
+        return Response(status=204, headers={"Allow": ",".join(sorted(allowed))})
+    if types := getattr(app.view_functions[rule.endpoint], "media_types", None):
+        this_g().media = media.negotiate(request.environ, *types)
+    return None

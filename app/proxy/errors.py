@@ -1,17 +1,25 @@
 """What can be wrong with a request before its body is understood."""
 
-
-class BadRequest(Exception):
-    pass
+from app.errors import CheckFailed, Unavailable
 
 
-class BrokenBody(Exception):
+class BadRequest(CheckFailed):
+    check = "bad_request"
+
+
+class BrokenBody(CheckFailed):
     """The body is cut short, or is not in the encoding that it claims."""
 
-
-class UploadTimeout(Exception):
-    pass
+    check = "broken_body"
 
 
-class EmptyStream(Exception):
-    pass
+class UploadTimeout(CheckFailed):
+    check = "upload_timeout"
+
+
+class ClientGone(Unavailable):
+    check = "client_gone"
+
+
+class EmptyStream(CheckFailed):
+    check = "empty_stream"

@@ -4,19 +4,17 @@ from typing import Any
 
 from flask import Response, request
 
-from app.context import services, trace_of
+from app.auth.blueprint import current_sender, public
+from app.auth.errors import Forbidden
+from app.context import services
 from app.proxy import media
-from app.proxy.blueprint import authenticate, bp
+from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.replies import json_reply
-from app.publish.topics import Topics
-from workers.messages import Partition
+from workers.messages import Cluster, Partition
 
 
-def _begin(*, needs_token: bool = True) -> tuple[Topics, str]:
-    reply_type = media.reply_type(request.environ)
-    if needs_token:
-        authenticate(trace_of(request.environ))
-    return services().publisher.topics, reply_type
+def _reply(body: object) -> Response:
+    return json_reply(body, current_media().reply_type)
 
 
 def _describe(number: int, partition: Partition) -> dict[str, Any]:
@@ -27,42 +25,74 @@ def _describe(number: int, partition: Partition) -> dict[str, Any]:
     return {"partition": number, "leader": partition.leader, "replicas": replicas}
 
 
-def _describe_all(topics: Topics, topic: str) -> list[dict[str, Any]]:
-    return [_describe(*item) for item in topics.partitions(topic).items()]
+def _require_visible(topic: str) -> None:
+    if not current_sender().may_see(topic):
+        raise Forbidden("No rule lets this token write to this topic")
+
+
+def _describe_all(topic: str) -> list[dict[str, Any]]:
+    _require_visible(topic)
+    return [_describe(*item) for item in services().pipeline.topics.partitions(topic).items()]
+
+
+def _cluster() -> Cluster:
+    if not current_sender().may_see_cluster:
+        raise Forbidden("No rule lets this token write to any topic")
+    return services().pipeline.topics.cluster()
 
 
 @bp.get("/")
+@public()
+@media_types()
 def root() -> Response:
-    return json_reply({}, media.reply_type(request.environ))
+    return _reply({})
 
 
 @bp.get("/topics")
+@public(when=lambda: not services().settings.auth.authorize_list_topics)
+@media_types()
 def list_topics() -> Response:
-    topics, reply_type = _begin(needs_token=services().settings.auth.authorize_list_topics)
-    return json_reply(topics.names(), reply_type)
+    names = services().pipeline.topics.names()
+    if services().settings.auth.authorize_list_topics:
+        names = list(filter(current_sender().may_see, names))
+    return _reply(names)
 
 
 @bp.get("/topics/<topic>", provide_automatic_options=False)
+@media_types()
 def get_topic(topic: str) -> Response:
-    topics, reply_type = _begin()
-    body = {"name": topic, "configs": {}, "partitions": _describe_all(topics, topic)}
-    return json_reply(body, reply_type)
+    return _reply({"name": topic, "configs": {}, "partitions": _describe_all(topic)})
 
 
 @bp.get("/topics/<topic>/partitions")
+@media_types()
 def list_partitions(topic: str) -> Response:
-    topics, reply_type = _begin()
-    return json_reply(_describe_all(topics, topic), reply_type)
+    return _reply(_describe_all(topic))
 
 
 @bp.get("/topics/<topic>/partitions/<int(signed=True):partition>")
+@media_types()
 def get_partition(topic: str, partition: int) -> Response:
-    topics, reply_type = _begin()
-    topics.place(topic, partition)
-    return json_reply(_describe(partition, topics.partitions(topic)[partition]), reply_type)
+    _require_visible(topic)
+    return _reply(_describe(partition, services().pipeline.topics.partition(topic, partition)))
 
 
 @bp.get("/brokers")
+@media_types()
 def list_brokers() -> Response:
-    topics, reply_type = _begin()
-    return json_reply({"brokers": topics.cluster().brokers}, reply_type)
+    return _reply({"brokers": _cluster().brokers})
+
+
+@bp.get("/v3/clusters")
+@media_types(gives=(media.JSON,))
+def list_clusters() -> Response:
+    """Confluent's v3 clients ask here for the id that goes into the path of a produce request."""
+    cluster_id = _cluster().id
+    cluster = {
+        "kind": "KafkaCluster",
+        "metadata": {"resource_name": f"crn:///kafka={cluster_id}"},
+        "cluster_id": cluster_id,
+    }
+    # The link has no host, since a proxy in front hides the one that the client used.
+    metadata = {"self": request.path, "next": None}
+    return _reply({"kind": "KafkaClusterList", "metadata": metadata, "data": [cluster]})

@@ -1,59 +1,118 @@
 """The bodies of replies, and the handler that gives every failure the same shape."""
 
+import math
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+from wsgiref.types import WSGIEnvironment
 
-from flask import Response, request
+from flask import Response, g, request
 from msgspec import Raw
 from msgspec.json import encode
-from werkzeug.exceptions import MethodNotAllowed
+from werkzeug.datastructures import Headers
+from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
-from app.codec.errors import Fault, InvalidRecord
-from app.context import services, trace_of
-from app.ingest.publisher import Receipt
-from app.ingest.submission import Submission
-from app.proxy.failures import challenge, classify
-from app.proxy.lean import Reply
+from app.auth.errors import TokenRejected
+from app.auth.sender import Sender
+from app.context import services, trace_outcome
+from app.proxy.failures import Status, challenge, status_of
 from app.proxy.media import JSON
 from app.proxy.upload import discard_body
-from app.publish.errors import UnknownTopic
-from workers.messages import UNKNOWN, PoolError, Span
+from app.publish.model import Outcome, Owner, QuarantinedRecord
+from app.publish.refusal import Refusal
+from workers.messages import UNKNOWN, Span
 
-_RETRY_AFTER_S = "1"
 _STORED_TAIL = b',"error_code":null,"error":null}'
+#: Flask's own texts for these speak to a browser's user.
+_HTTP_TEXTS = {404: "No such path", 405: "This path does not take that method"}
 
 
-def json_reply(body: object, content_type: str, status: int = 200) -> Response:
-    return Reply(encode(body), status, content_type=content_type)
+class WholeReply(Response):
+    """A body that is at hand, which Werkzeug need not encode, measure or redirect."""
+
+    def __init__(self, content: bytes, content_type: str, status: int) -> None:
+        super().__init__([content], status, direct_passthrough=True, content_type=content_type)
+        self.size_bytes = len(content)
+        self.headers.add("Content-Length", str(len(content)))
+
+    def call_on_close(self, func: Callable[[], Any]) -> Callable[[], Any]:
+        """A body that is passed through is never closed."""
+        self.direct_passthrough = False
+        return super().call_on_close(func)
+
+    def get_wsgi_headers(self, environ: WSGIEnvironment) -> Headers:
+        return self.headers
 
 
-def receipt_body(receipt: Receipt, *, with_offsets: bool) -> dict[str, Any]:
-    summary = receipt.summary
-    body: dict[str, Any] = {
-        "key_schema_id": summary.key_schema_id,
-        "value_schema_id": summary.value_schema_id,
+def json_reply(body: object, content_type: str, status: int = 200) -> WholeReply:
+    return WholeReply(encode(body), content_type, status)
+
+
+def refusal_reply(
+    refusal: Refusal, more: dict[str, Any] | None = None, status: Status | None = None
+) -> Response:
+    status = status or status_of(refusal)
+    body = {
+        "error": status.error,
+        "error_description": refusal.message,
+        "error_code": status.error_code,
+        "message": refusal.message,
     }
-    if with_offsets:
-        body["offsets"] = _offsets(receipt.spans, b"", summary.quarantined)
-    if summary.quarantined:
-        body["quarantined"] = [
-            {"index": index, "path": path, "reason": reason}
-            for index, path, reason in summary.quarantined
-        ]
-    return body
+    reply = json_reply(body | (more or {}), JSON, status.http)
+    if header := challenge(status, refusal.message):
+        reply.headers["WWW-Authenticate"] = header
+    if status.http in (503, 504) or refusal.retry_after_s:
+        reply.headers["Retry-After"] = str(math.ceil(refusal.retry_after_s or 1))
+    return reply
 
 
-def _not_stored(error_code: int, error: str) -> bytes:
-    return encode({"partition": None, "offset": None, "error_code": error_code, "error": error})
+def refused_early(refusal: Refusal, rejected: Sender | None = None) -> Outcome:
+    """Report a refusal from before the pipeline. `rejected` holds a genuine but invalid token."""
+    pipeline = services().pipeline
+    topic = (request.view_args or {}).get("topic") if request.method == "POST" else None
+    outcome = Outcome(
+        topic,
+        g.get("sender", rejected),
+        topic_exists=topic is not None and pipeline.topics.is_known(topic),
+        dry_run=request.endpoint == "proxy.validate",
+        refusal=refusal,
+        last_owner=Owner(rejected.default_project, rejected.user) if rejected else None,
+    )
+    pipeline.report(outcome)
+    return outcome
 
 
-def _offsets(spans: list[Span], failed: bytes, quarantined: list[tuple[int, str, str]]) -> Raw:
+def failure_reply(error: Exception) -> Response:
+    rejected = None
+    if isinstance(error, HTTPException):
+        code, name = error.code or 500, error.name.lower().replace(" ", "_")
+        refusal = Refusal(name, _HTTP_TEXTS.get(code, str(error.description)))
+        status = Status(code, name, code)
+    else:
+        refusal = Refusal.of(error)
+        status = status_of(refusal)
+    if isinstance(error, TokenRejected):
+        status, rejected = status._replace(error=error.code), error.sender
+    if refusal.check == "unknown_topic" and request.method != "POST":
+        status = status._replace(error="topic_not_found")
+    trace_outcome(refused_early(refusal, rejected))
+    reply = refusal_reply(refusal, status=status)
+    if isinstance(error, MethodNotAllowed):
+        reply.headers["Allow"] = ",".join(sorted(error.valid_methods or ()))
+    discard_body(request.environ)
+    # The traceback's frames hold the body, and would until the next garbage collection.
+    traceback.clear_frames(error.__traceback__)
+    return reply
+
+
+def offsets(
+    spans: Sequence[Span], quarantined: Sequence[QuarantinedRecord], failed: Status | None = None
+) -> Raw:
     """One entry for each record, in the request's order."""
     parts = []
     for partition, offset, count in spans[: len(spans) - len(quarantined)]:
-        if partition == UNKNOWN:
-            parts += [failed] * count
+        if failed and partition == UNKNOWN:
+            parts += [_not_stored(failed.error_code, failed.error)] * count
             continue
         head = b'{"partition":%d,"offset":' % partition
         numbers = [offset] * count if offset == UNKNOWN else list(range(offset, offset + count))
@@ -62,7 +121,7 @@ def _offsets(spans: list[Span], failed: bytes, quarantined: list[tuple[int, str,
         parts.append(b"".join((head, listed, _STORED_TAIL)))
     if quarantined:
         valid = iter(b",".join(parts).replace(b"},{", b"}\n{").splitlines())
-        reasons = {index: reason for index, _, reason in quarantined}
+        reasons = {record.index: record.reason for record in quarantined}
         total = sum(count for _, _, count in spans)
         parts = [
             _not_stored(42203, f"Quarantined: {reasons[at]}") if at in reasons else next(valid)
@@ -71,47 +130,5 @@ def _offsets(spans: list[Span], failed: bytes, quarantined: list[tuple[int, str,
     return Raw(b"[%b]" % b",".join(parts))
 
 
-def failure_reply(error: Exception) -> Response:
-    environ = request.environ
-    kind, refusal = classify(error)
-    trace = trace_of(environ)
-    trace.refusal = refusal
-    if isinstance(error, UnknownTopic) and request.method != "POST":
-        kind = kind._replace(error="topic_not_found")
-    body: dict[str, Any] = {
-        "error": kind.error,
-        "error_description": refusal.message,
-        "error_code": kind.error_code,
-        "message": refusal.message,
-    }
-    submission = trace.submission
-    if isinstance(error, PoolError) and error.failure.spans and submission and submission.itemized:
-        failed = _not_stored(kind.error_code, kind.error)
-        body["offsets"] = _offsets(error.failure.spans, failed, [])
-    if submission and submission.notes.most_faults > 1:
-        faults = error.faults if isinstance(error, InvalidRecord) else []
-        body |= findings(submission, faults)
-    reply = json_reply(body, JSON, kind.status)
-    if header := challenge(kind, refusal.message):
-        reply.headers["WWW-Authenticate"] = header
-    if kind.status == 503:
-        reply.headers["Retry-After"] = _RETRY_AFTER_S
-    if isinstance(error, MethodNotAllowed):
-        reply.headers["Allow"] = ",".join(sorted(error.valid_methods or ()))
-    discard_body(environ, services().settings.server.max_request_bytes)
-    # The traceback's frames hold the body, and would until the next garbage collection.
-    traceback.clear_frames(error.__traceback__)
-    return reply
-
-
-def findings(submission: Submission, faults: Sequence[Fault]) -> dict[str, Any]:
-    """What the validate route adds to its reply, whether it accepts or refuses."""
-    notes = submission.notes
-    return {
-        "records": submission.records,
-        "faults": [fault._asdict() for fault in faults],
-        "ignored": notes.ignored_paths,
-        "ignored_count": notes.ignored,
-        "defaulted_count": notes.defaulted,
-        "truncated": max(len(faults), len(notes.ignored_paths)) >= notes.most_faults,
-    }
+def _not_stored(error_code: int, error: str) -> bytes:
+    return encode({"partition": None, "offset": None, "error_code": error_code, "error": error})

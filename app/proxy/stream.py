@@ -3,169 +3,181 @@
 import math
 import time
 from collections.abc import Iterator
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
+from functools import partial
 from itertools import chain
 from typing import Any
 
 from flask import Response, request, stream_with_context
 from msgspec.json import encode
+from msgspec.structs import replace
 
-from app.auth import current_sender
-from app.codec.errors import InvalidEnvelope, InvalidRecord, MalformedJson
+from app.auth.blueprint import current_sender
 from app.codec.json.envelope import BOM
 from app.codec.json.splitter import Splitter
-from app.context import Services, services, trace_of
-from app.ingest.stream import Stored, StreamRecord, convert_record, deliver_records
-from app.ingest.submission import Submission
+from app.context import connection, current_trace, services, trace_outcome, trace_waits
+from app.errors import Unavailable
 from app.proxy import media
-from app.proxy.blueprint import admit, bp
+from app.proxy.admission import Slot
+from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.codings import decoded
 from app.proxy.errors import BadRequest, EmptyStream
-from app.proxy.failures import classify
-from app.proxy.gate import Ticket
-from app.proxy.upload import Patience, pieces
-from app.publish.errors import Unavailable, UnknownSchema
+from app.proxy.failures import status_of
+from app.proxy.replies import refused_early
+from app.proxy.upload import ReadDeadline, pieces
+from app.publish.model import Outcome, Submission
+from app.publish.pipeline import Prepared
+from app.publish.refusal import Refusal
+from app.publish.sources.stream_record import EPOCH, decode_stream_record
+from app.registry.client import Registered
+from workers.messages import Run
 
-_LONGEST_S = 24 * 3600.0
+_MAX_DURATION_S = 24 * 3600.0
 _IDLE_S = 300.0
 #: A stream may never end by itself, so a stopping worker gives it only this long.
 _STOP_WITHIN_S = 5.0
 _RECORDS_IN_FLIGHT = 1000
 _BYTES_IN_FLIGHT = 1024 * 1024
 #: Where v3's numbers differ from v2's.
-_ENTRY_CODES = {InvalidEnvelope: 400, InvalidRecord: 400, UnknownSchema: 42207}
-_EPOCH = datetime.fromtimestamp(0, UTC)
+_ENTRY_CODES = {"invalid_envelope": 400, "invalid_record": 400, "unknown_schema": 42207}
 
 
 @bp.post("/v3/clusters/<cluster>/topics/<topic>/records")
+@media_types(takes=media.JSON_TYPES, gives=(media.JSON,))
 def produce_stream(cluster: str, topic: str) -> Response:
-    environ, gateway = request.environ, services()
-    media.is_binary(environ, media.JSON_TYPES)
-    coding = media.content_coding(environ)
-    media.reply_type(environ, (media.JSON,))
-    ticket, submission = admit(environ, gateway, topic)
+    gateway, sender = services(), current_sender()
+    slot = gateway.admission.enter(sender.identity, topic, current_trace().queued_s, is_stream=True)
     try:
-        if "HTTP_IDEMPOTENCY_KEY" in environ:
+        gateway.pipeline.admit(sender, topic)
+        if "HTTP_IDEMPOTENCY_KEY" in request.environ:
             raise BadRequest("A stream cannot be repeated safely; send no Idempotency-Key")
-        stream = _Stream(environ, gateway, ticket, submission, cluster)
-        body = stream.open(coding)
+        stream = _Stream(Submission(topic, sender, current_trace().request_id), slot, cluster)
+        body = stream.open(current_media().coding)
     except BaseException:
-        ticket.close()
+        slot.close()
         raise
     reply = Response(stream_with_context(stream.answers(body)), content_type=media.JSON)
+    if gateway.settings.server.rehearsal:
+        reply.status_code = 503
     reply.headers["X-Accel-Buffering"] = "no"
-    reply.call_on_close(ticket.close)
+    reply.call_on_close(slot.close)
     return reply
 
 
 class _Stream:
-    def __init__(
-        self,
-        environ: dict[str, Any],
-        gateway: Services,
-        ticket: Ticket,
-        submission: Submission,
-        cluster: str,
-    ) -> None:
-        self._environ = environ
-        self._publisher = gateway.publisher
-        self._server = gateway.settings.server
-        self._ticket = ticket
+    def __init__(self, submission: Submission, slot: Slot, cluster: str) -> None:
+        self._gateway = services()
+        self._server = self._gateway.settings.server
+        self._environ = request.environ
         self._submission = submission
+        self._slot = slot
         self._cluster = cluster
-        #: In order: records that await delivery, and the entries of those that were refused.
-        self._pending: list[StreamRecord | bytes] = []
-        self._pending_bytes = 0
+        self._pending: list[Prepared] = []
+        self._kafka_s = 0.0
         self._ends_at = math.inf
 
     def open(self, coding: str | None) -> Iterator[bytes]:
         """Wait for the body to begin, since an empty one is refused before the 200."""
-        patience = Patience(self._ticket, total_s=_LONGEST_S, idle_s=_IDLE_S, check=self._go_on)
-        sent = pieces(self._environ, patience, math.inf)
-        body = decoded(sent, coding, self._server.max_request_bytes, self._ticket.charge)
+        deadline = ReadDeadline(
+            total_s=_MAX_DURATION_S, idle_s=_IDLE_S, check=self._check_may_go_on
+        )
+        sent = pieces(self._environ, deadline, math.inf)
+        body = decoded(sent, coding, self._server.max_request_bytes, self._slot.charge)
         for piece in body:
             if piece.removeprefix(BOM).strip():
                 return chain([piece], body)
-            patience.check_deadline()
+            deadline.left_s()
         raise EmptyStream("The body holds no record")
-
-    def _go_on(self) -> None:
-        """Raise if the token has expired or been withdrawn, or the worker is stopping."""
-        current_sender()
-        if not getattr(self._environ.get("gunicorn.socket"), "is_stopping", bool)():
-            return
-        self._ends_at = min(self._ends_at, time.monotonic() + _STOP_WITHIN_S)
-        if time.monotonic() > self._ends_at:
-            raise Unavailable("The gateway is stopping. Send the unanswered records again.")
 
     def answers(self, body: Iterator[bytes]) -> Iterator[bytes]:
         splitter = Splitter(self._server.max_request_bytes)
         charged = 0
         try:
             for piece in body:
-                self._go_on()
+                self._check_may_go_on()
+                submission = replace(self._submission, received_at=time.monotonic())
                 # The buffer, a copy of the record, and its encoding.
-                self._ticket.charge(3 * (splitter.held_bytes + len(piece)) - charged)
+                self._slot.charge(3 * (splitter.held_bytes + len(piece)) - charged)
                 charged = 3 * (splitter.held_bytes + len(piece))
-                for text in splitter.feed(piece):
-                    self._take(text)
-                    full = len(self._pending) >= _RECORDS_IN_FLIGHT
-                    if full or self._pending_bytes >= _BYTES_IN_FLIGHT:
-                        yield self._flush()
-                        self._go_on()
+                texts = iter(splitter.feed(piece))
+                while self._prepare_some(submission, texts):
+                    yield self._flush()
+                    self._check_may_go_on()
+                is_lost = bool(self._pending) and _is_unreadable(self._pending[-1])
                 yield self._flush()
+                if is_lost:
+                    return
             splitter.finish()
         except Exception as error:
-            self._pending.append(self._refusal(error))
-            yield self._flush()
+            yield self._flush() + self._entry(refused_early(Refusal.of(error)), None)
 
-    def _take(self, text: bytes) -> None:
-        self._submission.records += 1
-        try:
-            record = convert_record(self._publisher, self._submission, text)
-        except MalformedJson:
-            raise
-        except Exception as error:
-            self._pending.append(self._refusal(error))
-        else:
-            self._pending.append(record)
-            self._pending_bytes += record.size_bytes
+    def _prepare_some(self, submission: Submission, texts: Iterator[bytes]) -> bool:
+        """Prepare records in one turn on the CPU. Return whether it stopped with enough to send."""
+        size_bytes = 0
+        with self._slot.cpu_turn(time.monotonic() + self._server.request_timeout_s):
+            for text in texts:
+                source = partial(decode_stream_record, text, submission.topic)
+                prepared = self._gateway.pipeline.prepare(submission, source)
+                self._pending.append(prepared)
+                size_bytes += sum(prepared.batch.sizes_bytes) if prepared.batch else 0
+                if _is_unreadable(prepared):
+                    break
+                if len(self._pending) >= _RECORDS_IN_FLIGHT or size_bytes >= _BYTES_IN_FLIGHT:
+                    return True
+        return False
+
+    def _check_may_go_on(self) -> None:
+        """Raise if the token has expired, is withdrawn or blocked, or the worker is stopping."""
+        self._gateway.blocks.check_token(self._gateway.authenticator.sender(self._environ))
+        if not ((client := connection(self._environ)) and client.is_stopping()):
+            return
+        self._ends_at = min(self._ends_at, time.monotonic() + _STOP_WITHIN_S)
+        if time.monotonic() > self._ends_at:
+            raise Unavailable("The gateway is stopping. Send the unanswered records again.")
 
     def _flush(self) -> bytes:
-        pending, self._pending, self._pending_bytes = self._pending, [], 0
-        records = [item for item in pending if isinstance(item, StreamRecord)]
-        self._submission.deadline = time.monotonic() + self._server.request_timeout_s
-        outcomes = iter(deliver_records(self._publisher, self._submission, records))
-        entries = []
-        for item in pending:
-            if isinstance(item, bytes):
-                entries.append(item)
-            elif isinstance(outcome := next(outcomes), Exception):
-                entries.append(self._refusal(outcome))
-            else:
-                entries.append(self._success(item, *outcome))
-        return b"".join(entry + b"\r\n" for entry in entries)
+        pending, self._pending, began = self._pending, [], time.monotonic()
+        deadline = began + self._server.request_timeout_s
+        outcomes = self._gateway.pipeline.deliver(pending, deadline, timestamps=True)
+        self._kafka_s += time.monotonic() - began
+        trace_waits(self._slot.queued_s, self._kafka_s)
+        return b"".join(
+            self._entry(replace(outcome, records=1), each.batch.runs[0] if each.batch else None)
+            for each, outcome in zip(pending, outcomes, strict=True)
+        )
 
-    def _refusal(self, error: Exception) -> bytes:
-        kind, refusal = classify(error)
-        trace = trace_of(self._environ)
-        trace.refusal = trace.refusal or refusal
-        trace.stream_refusals[kind.check] = trace.stream_refusals.get(kind.check, 0) + 1
-        error_code = _ENTRY_CODES.get(type(error), kind.error_code)
-        return encode({"error_code": error_code, "message": refusal.message})
+    def _entry(self, outcome: Outcome, run: Run | None) -> bytes:
+        trace_outcome(outcome, in_stream=True)
+        entry: dict[str, Any]
+        if refusal := outcome.refusal:
+            code = _ENTRY_CODES.get(refusal.check) or status_of(refusal).error_code
+            entry = {"error_code": code, "message": refusal.message}
+        else:
+            assert run
+            moment = EPOCH + timedelta(milliseconds=outcome.timestamp_ms or 0)
+            entry = {
+                "error_code": 200,
+                "cluster_id": self._cluster,
+                "topic_name": run.topic,
+                "partition_id": outcome.spans[0][0],
+                "offset": outcome.spans[0][1],
+                "timestamp": moment.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+            }
+            if run.key is not None:
+                entry["key"] = _describe(f"{run.topic}-key", outcome.key_schema, run.key)
+            if (value := run.values[0]) is not None:
+                entry["value"] = _describe(f"{run.topic}-value", outcome.value_schema, value)
+        return encode(entry) + b"\r\n"
 
-    def _success(self, record: StreamRecord, partition: int, offset: int) -> bytes:
-        moment = _EPOCH + timedelta(milliseconds=record.run.timestamp_ms)
-        entry = {
-            "error_code": 200,
-            "cluster_id": self._cluster,
-            "topic_name": record.run.topic,
-            "partition_id": partition,
-            "offset": offset,
-            "timestamp": moment.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-        }
-        sides: dict[str, Stored | None] = {"key": record.key, "value": record.value}
-        described = {
-            name: {"type": "AVRO", **side._asdict()} for name, side in sides.items() if side
-        }
-        return encode(entry | described)
+
+def _is_unreadable(prepared: Prepared) -> bool:
+    """After JSON that cannot be read, nobody knows where the next record starts."""
+    refusal = prepared.outcome.refusal
+    return refusal is not None and refusal.check == "malformed_json"
+
+
+def _describe(subject: str, schema: Registered | None, data: bytes) -> dict[str, Any]:
+    if schema is None:
+        return {"type": "STRING", "size": len(data)}
+    ids = {"schema_id": schema.id, "schema_version": schema.version}
+    return {"type": "AVRO", "subject": subject, **ids, "size": len(data)}

@@ -1,79 +1,68 @@
 """The one reader of request bodies: within limits of size and time, and only to a clean end."""
 
-import io
-import math
 import time
+from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any
 
 from gunicorn.http.errors import ParseException
 
-from app.codec.errors import TooLarge
 from app.config import ServerSettings
+from app.context import connection
+from app.errors import CheckFailed
+from app.proxy.admission import Slot
 from app.proxy.codings import decoded, too_large
 from app.proxy.errors import BadRequest, BrokenBody, UploadTimeout
-from app.proxy.gate import Ticket
 
-PIECE_BYTES = 256 * 1024
-#: An upload may keep its thread waiting this long in all before it counts as slow.
-_GRACE_S = 0.1
+_PIECE_BYTES = 256 * 1024
+_MIN_HELD_PIECE_BYTES = 1024
 _IDLE_S = 20.0
+#: The body of a refused request is read if it comes this quickly and is this small.
+_DISCARD_S = 0.1
+_MAX_DISCARDED_BYTES = 1024 * 1024
 _STARTED = "sluicegate.upload_started"
 
 
-class Patience:
-    """Decides how long a read waits for the client. See `app.server.connection`."""
+class ReadDeadline:
+    """Decides how long a read waits for the client. It is a connection's `read_timeout`."""
 
     def __init__(
-        self,
-        ticket: Ticket | None,
-        *,
-        total_s: float,
-        idle_s: float,
-        check: Callable[[], None] = lambda: None,
+        self, *, total_s: float, idle_s: float, check: Callable[[], None] | None = None
     ) -> None:
         """`check` is called every second of a wait, and raises to end it."""
-        self._ticket = ticket
         self._total_s = total_s
         self._idle_s = idle_s
         self._check = check
-        self._grace_s = _GRACE_S
         self._deadline = time.monotonic() + total_s
 
-    def check_deadline(self) -> None:
-        if time.monotonic() > self._deadline:
+    def left_s(self) -> float:
+        if (left_s := self._deadline - time.monotonic()) <= 0:
             raise UploadTimeout(f"The upload took more than {self._total_s:g} s")
+        return left_s
 
-    def __call__(self, readable_within: Callable[[float], bool]) -> None:
-        began = time.monotonic()
-        if self._grace_s > 0:
-            arrived = readable_within(self._grace_s)
-            self._grace_s -= time.monotonic() - began
-            if arrived:
-                return
-        if self._ticket is None:
-            raise UploadTimeout
-        self._ticket.slow_down()
-        while not readable_within(min(1.0, max(0.0, self._deadline - time.monotonic()))):
-            self.check_deadline()
-            self._check()
-            if time.monotonic() - began > self._idle_s:
-                raise UploadTimeout(f"No part of the upload arrived for {self._idle_s:g} s")
+    def __call__(self, waited_s: float) -> float:
+        timeout_s = min(self.left_s(), self._idle_s - waited_s)
+        if timeout_s <= 0:
+            raise UploadTimeout(f"No part of the upload arrived for {self._idle_s:g} s")
+        if self._check is None:
+            return timeout_s
+        self._check()
+        return min(1.0, timeout_s)
 
 
-def pieces(environ: dict[str, Any], patience: Patience, most_bytes: float) -> Iterator[bytes]:
-    """The body's bytes as they arrive."""
+def pieces(environ: dict[str, Any], deadline: ReadDeadline, max_bytes: float) -> Iterator[bytes]:
+    """Yield the body's bytes as they arrive."""
     environ[_STARTED] = True
     declared = _declared_bytes(environ)
-    if declared is not None and declared > most_bytes:
-        raise too_large(most_bytes)
-    if (connection := environ.get("gunicorn.socket")) and hasattr(connection, "patience"):
-        connection.patience = patience
+    if declared is not None and declared > max_bytes:
+        raise too_large(max_bytes)
+    if client := connection(environ):
+        client.read_timeout = deadline
     stream, received = environ["wsgi.input"], 0
     while received != declared:
         try:
-            piece = stream.read(min(PIECE_BYTES, (declared or PIECE_BYTES + received) - received))
+            piece = stream.read(min(_PIECE_BYTES, (declared or _PIECE_BYTES + received) - received))
         except (OSError, ParseException):
             raise BrokenBody("The body is cut short, or its chunks are malformed") from None
         if not piece:
@@ -81,43 +70,49 @@ def pieces(environ: dict[str, Any], patience: Patience, most_bytes: float) -> It
                 raise BrokenBody("The body is shorter than its Content-Length")
             return
         received += len(piece)
-        if received > most_bytes:
-            raise too_large(most_bytes)
-        patience.check_deadline()
+        if received > max_bytes:
+            raise too_large(max_bytes)
+        deadline.left_s()
         yield piece
 
 
-def read_body(
-    environ: dict[str, Any], coding: str | None, ticket: Ticket, settings: ServerSettings
-) -> bytes:
-    """The whole body, decompressed."""
-    most_bytes = settings.max_request_bytes
-    total_s = settings.upload_timeout_s
-    patience = Patience(ticket, total_s=total_s, idle_s=min(_IDLE_S, total_s))
-    body = io.BytesIO()
-    for piece in decoded(pieces(environ, patience, most_bytes), coding, most_bytes, ticket.charge):
-        if body.tell() + len(piece) > most_bytes:
-            raise too_large(most_bytes)
-        ticket.charge(len(piece))
-        if body.tell():
-            body.write(piece)
-        else:
-            # Most bodies are one piece, which this hands on without a copy.
-            body = io.BytesIO(piece)
-            body.seek(len(piece))
-    return body.getvalue()
+def read_body(environ: dict[str, Any], slot: Slot, settings: ServerSettings) -> list[bytes]:
+    """Return the body as it was sent. A slow upload is held compressed, which takes less room.
+
+    It stays in pieces, since hundreds of growing buffers would leave the heap full of holes.
+    """
+    deadline = ReadDeadline(total_s=settings.upload_timeout_s, idle_s=_IDLE_S)
+    sent: list[bytes] = []
+    for piece in pieces(environ, deadline, settings.max_request_bytes):
+        slot.charge(len(piece))
+        is_last_small = sent and len(sent[-1]) < _MIN_HELD_PIECE_BYTES
+        sent.append(sent.pop() + piece if is_last_small else piece)
+    return sent
 
 
-def discard_body(environ: dict[str, Any], most_bytes: int) -> None:
-    """Read what has arrived of an unread body, so that the connection can serve another request.
+def decompress(sent: list[bytes], coding: str | None, slot: Slot, max_bytes: int) -> bytes:
+    """Return the plain body. The slot is no longer charged for `sent`, so let go of it."""
+    if coding is None:
+        return b"".join(sent)
+    plain, size_bytes = [], 0
+    for piece in decoded(iter(sent), coding, max_bytes, slot.charge):
+        if (size_bytes := size_bytes + len(piece)) > max_bytes:
+            raise too_large(max_bytes)
+        slot.charge(len(piece))
+        plain.append(piece)
+    slot.charge(-sum(map(len, sent)))
+    return b"".join(plain)
+
+
+def discard_body(environ: dict[str, Any]) -> None:
+    """Read an unread body if that is quick, so that the connection can serve another request.
 
     The web worker discards any rest without a thread, so a client always gets to read its refusal.
     """
     if _STARTED not in environ:
-        patience = Patience(None, total_s=1.0, idle_s=math.inf)
-        with suppress(BadRequest, BrokenBody, TooLarge, UploadTimeout):
-            for _ in pieces(environ, patience, most_bytes):
-                pass
+        deadline = ReadDeadline(total_s=_DISCARD_S, idle_s=_DISCARD_S)
+        with suppress(CheckFailed):
+            deque(pieces(environ, deadline, _MAX_DISCARDED_BYTES), maxlen=0)
 
 
 def _declared_bytes(environ: dict[str, Any]) -> int | None:

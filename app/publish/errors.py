@@ -1,40 +1,35 @@
-"""Why a batch is not published, beyond the faults that the codec finds."""
+"""Why the pipeline refuses a batch, beyond what the codec, the registry and the rules find."""
+
+from app.errors import CheckFailed, Unavailable
 
 
-class UnknownTopic(Exception):
-    pass
+class UnknownTopic(CheckFailed):
+    check = "unknown_topic"
 
 
-class UnknownPartition(Exception):
-    pass
+class UnknownPartition(CheckFailed):
+    check = "unknown_partition"
 
 
-class SchemaNotNamed(Exception):
+class SchemaNotNamed(CheckFailed):
+    check = "schema_not_named"
+
     def __init__(self, side: str) -> None:
         super().__init__(f"The body has neither a numeric {side}_schema_id nor a {side}_schema")
-        self.side = side
-
-
-class UnknownSchema(Exception):
-    """The registry says that it has no such id, subject or version."""
-
-
-class UnusableSchema(Exception):
-    """The schema that the client named is not one in which this topic can be written."""
-
-
-class RegistryUnavailable(Exception):
-    pass
-
-
-class Unavailable(Exception):
-    """The gateway cannot do the work now. Nothing was written."""
-
-
-class Overloaded(Unavailable):
-    pass
+        self.path = f"{side}_schema_id"
 
 
 class OutOfTime(Unavailable):
+    check = "request_timeout"
+
     def __init__(self) -> None:
         super().__init__("The request outlasted server.requestTimeout. Nothing was written.")
+
+
+class Rehearsed(CheckFailed):
+    """The batch has passed every check. A 2xx would make a phone delete what nobody has stored."""
+
+    check = "rehearsal"
+
+    def __init__(self) -> None:
+        super().__init__("The batch is valid, but this gateway is rehearsing. Nothing was written.")

@@ -1,14 +1,15 @@
-"""Kafka's topics, as the pool last listed them."""
+"""Kafka's topics, as they were last listed."""
 
-from collections.abc import Callable
+import time
 
-from app.ingest.cache import ABSENCE_S, Cache
+from app.cache import RefreshingCache
 from app.publish.errors import UnknownPartition, UnknownTopic
-from workers.client import PoolClient
-from workers.messages import ANY_PARTITION, Cause, Cluster, Failed, Partition, PoolError, Rules
+from app.publish.kafka import Metadata
+from workers.messages import Cause, Cluster, Failed, Partition, PoolError, TopicLimits
 
-_LISTING_MAX_AGE_S = 10.0
-_RULES_MAX_AGE_S = 10.0
+_MAX_AGE_S = 10.0
+#: A topic or partition counts as absent only by a listing that is this recent.
+FRESH_S = 2.0
 _WAIT_S = 3.0
 
 
@@ -20,23 +21,15 @@ def is_public(topic: str, quarantine: str | None) -> bool:
 class Topics:
     """Raises PoolError while Kafka cannot be asked, so that an outage never looks like a 404."""
 
-    def __init__(self, pool: Callable[[], PoolClient], quarantine: str | None) -> None:
+    def __init__(self, kafka: Metadata, quarantine: str | None) -> None:
         self._quarantine = quarantine
         text = "Kafka's topics cannot be listed in time. Nothing was written."
         late = PoolError(Failed(Cause.UNAVAILABLE, text))
-        self._listing: Cache[None, Cluster] = Cache(
-            lambda _: pool().cluster(),
-            max_age_s=_LISTING_MAX_AGE_S,
-            wait_s=_WAIT_S,
-            late=late,
-            outlives_outage=False,
+        self._listing: RefreshingCache[None, Cluster] = RefreshingCache(
+            lambda _: kafka.cluster(), max_age_s=_MAX_AGE_S, wait_s=_WAIT_S, late=late
         )
-        self._rules: Cache[str, Rules] = Cache(
-            lambda topic: pool().rules(topic),
-            max_age_s=_RULES_MAX_AGE_S,
-            wait_s=_WAIT_S,
-            late=late,
-            outlives_outage=True,
+        self._limits = RefreshingCache(
+            kafka.limits, max_age_s=_MAX_AGE_S, wait_s=_WAIT_S, late=late
         )
 
     @property
@@ -44,10 +37,17 @@ class Topics:
         return self._listing.healthy
 
     def cluster(self, *, fresh: bool = False) -> Cluster:
-        return self._listing.get(None, ABSENCE_S if fresh else None)
+        if fresh:
+            return self._listing.confirmed(None, since=time.monotonic() - FRESH_S)
+        return self._listing.get(None, or_stale=False)
 
     def names(self) -> list[str]:
         return [name for name in self.cluster().topics if is_public(name, self._quarantine)]
+
+    def is_known(self, topic: str) -> bool:
+        """Whether the last listing had this public topic. It never waits."""
+        cluster = self._listing.peek(None).value
+        return bool(cluster and topic in cluster.topics and is_public(topic, self._quarantine))
 
     def partitions(self, topic: str, *, fresh: bool = False) -> dict[int, Partition]:
         """Raises UnknownTopic, also for one that is not open to clients."""
@@ -60,13 +60,11 @@ class Topics:
         found = self.cluster(fresh=fresh).topics.get(topic)
         return self.cluster(fresh=True).topics.get(topic) if found is None else found
 
-    def place(self, topic: str, partition: int | None, prefix: str = "") -> int:
-        """The partition that a client chose, if it exists. `prefix` starts the error's message."""
-        if partition is None:
-            return ANY_PARTITION
-        if partition in self.partitions(topic) or partition in self.partitions(topic, fresh=True):
-            return partition
-        raise UnknownPartition(f"{prefix}{topic} has no partition {partition}")
+    def partition(self, topic: str, number: int) -> Partition:
+        found = self.partitions(topic).get(number) or self.partitions(topic, fresh=True).get(number)
+        if found is None:
+            raise UnknownPartition(f"{topic} has no partition {number}")
+        return found
 
-    def rules(self, topic: str) -> Rules:
-        return self._rules.get(topic)
+    def limits(self, topic: str) -> TopicLimits:
+        return self._limits.get(topic)

@@ -1,19 +1,27 @@
 """The records of the quarantine topic.
 
 An entry has the authorized key as it would have been stored, and a JSON value. A marker has no
-key, and says which earlier entries of its own partition have been replayed.
+key, and names earlier entries of its own partition that were replayed, discarded or moved.
 """
 
 import time
 
 import msgspec
 
-from app.codec.errors import MalformedJson
-from app.codec.json.repairs import unmarked
-from app.ingest.batch import Batch, Rejected
-from app.ingest.submission import Submission
+from app.codec.json.envelope import Header
 
 FORMAT = 1
+
+
+class TokenFacts(msgspec.Struct, frozen=True, omit_defaults=True):
+    """What blocks and erasure need to know of the token with which a record was sent."""
+
+    #: Left out where it is the key's user.
+    subject: str | None = None
+    #: The issuer, unless the token was RADAR's.
+    provider: str | None = None
+    client_id: str | None = None
+    issued_at_epoch_s: float | None = None
 
 
 class Quarantined(msgspec.Struct, kw_only=True, omit_defaults=True, tag="quarantined"):
@@ -27,6 +35,8 @@ class Quarantined(msgspec.Struct, kw_only=True, omit_defaults=True, tag="quarant
     reason: str
     #: The partition that the client chose.
     partition: int | None = None
+    headers: list[Header] | None = None
+    token: TokenFacts = TokenFacts()
     #: The id or the text of the schema in which the value was sent.
     sent_schema: int | str | None = None
     #: The value as it was sent: JSON text, or else Avro bytes, which JSON holds as base64.
@@ -59,24 +69,5 @@ def marker_value(offsets: list[int]) -> bytes:
     return msgspec.json.encode(marker)
 
 
-def quarantine_value(
-    submission: Submission, batch: Batch, rejected: Rejected, partition: int | None
-) -> bytes:
-    fault = rejected.faults[0]
-    entry = Quarantined(
-        format=FORMAT,
-        topic=submission.topic,
-        request_id=submission.request_id,
-        index=rejected.position,
-        time_ms=int(time.time() * 1000),
-        path=fault.path,
-        reason=str(fault),
-        partition=partition,
-        sent_schema=batch.sent_schema,
-    )
-    try:
-        entry.json = None if batch.binary else unmarked(rejected.content).decode()
-    except UnicodeDecodeError:
-        raise MalformedJson(f"records[{rejected.position}] has text that is not UTF-8") from None
-    entry.binary = rejected.content if batch.binary else None
+def entry_value(entry: Quarantined) -> bytes:
     return msgspec.json.encode(entry)

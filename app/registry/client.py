@@ -1,5 +1,7 @@
 """Reads a Confluent-compatible schema registry. Nothing is ever registered."""
 
+import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
@@ -7,19 +9,25 @@ from typing import Any, TypeVar
 from urllib.parse import quote
 
 import msgspec
-import requests
 
 from app.codec.errors import InvalidSchema
 from app.codec.schema.parse import Schema, parse_schema
 from app.config import RegistrySettings
-from app.publish.errors import RegistryUnavailable, UnknownSchema
+from app.fetch import Fetched, FetchError, HttpClient
+from app.registry.errors import RegistryUnavailable, UnknownSchema, UnreadableSchema
+from app.registry.login import Login
 
 T = TypeVar("T")
 
-_TIMEOUTS_S = (1.0, 5.0)
-_MOST_REPLY_BYTES = 4 * 1024 * 1024
-_MOST_VERSIONS = 100
-_MOST_REFERENCES = 100
+_ACCEPT = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
+_TIMEOUT_S = 5.0
+#: A stalled server must leave time to ask the next one.
+_TIMEOUT_WITH_STANDBY_S = 1.5
+_RETRY_PAUSE_S = 0.2
+_PASSING_STATUSES = (429, 502, 503, 504)
+_MAX_REPLY_BYTES = 4 * 1024 * 1024
+_MAX_REFERENCES = 100
+_PARALLEL_VERSIONS = 8
 #: Any other 404 comes from a wrong URL or a proxy, and says nothing about the schema.
 _ABSENT_CODES = (40401, 40402, 40403)
 
@@ -33,6 +41,8 @@ class Registered:
     schema: Schema
     #: Unknown for a schema that was fetched by id.
     version: int | None
+    #: The type of a rule, such as ENCRYPT, with which Confluent's serializers change each value.
+    write_rule: str | None = None
 
 
 class _Reference(msgspec.Struct):
@@ -40,10 +50,23 @@ class _Reference(msgspec.Struct):
     version: int
 
 
-class _Text(msgspec.Struct, kw_only=True):
+class _Rule(msgspec.Struct):
+    kind: str | None = None
+    mode: str | None = None
+    type: str | None = None
+    disabled: bool | None = None
+
+
+class _RuleSet(msgspec.Struct, rename="camel"):
+    domain_rules: list[_Rule] | None = None
+    encoding_rules: list[_Rule] | None = None
+
+
+class _Text(msgspec.Struct, kw_only=True, rename="camel"):
     schema: str
-    schemaType: str | None = None  # the registry's spelling
+    schema_type: str | None = None
     references: list[_Reference] | None = None
+    rule_set: _RuleSet | None = None
 
 
 class _Version(_Text):
@@ -55,16 +78,15 @@ class _Error(msgspec.Struct):
     error_code: int
 
 
-class _Unreadable(RegistryUnavailable):
-    """The registry has answered, but with a schema that cannot be parsed."""
-
-
 class RegistryClient:
     """Every method raises UnknownSchema or RegistryUnavailable."""
 
     def __init__(self, settings: RegistrySettings) -> None:
-        self._settings = settings
-        self._urls = list(settings.urls)
+        self._urls = settings.urls
+        self._login = Login(settings)
+        self._http = HttpClient(
+            max_bytes=_MAX_REPLY_BYTES, tls=self._login.tls, use_https_proxy=False
+        )
 
     def subjects(self) -> list[str]:
         return self._get("/subjects", list[str], "subjects")
@@ -74,85 +96,117 @@ class RegistryClient:
         if not 0 <= schema_id < 2**31:
             raise UnknownSchema(f"The registry has no {what}")
         reply = self._get(f"/schemas/ids/{schema_id}", _Text, what)
-        return Registered(schema_id, self._schema(reply, what), None)
+        return Registered(schema_id, self._schema(reply, what), None, _write_rule(reply))
 
     def version(self, subject: str, version: int | None) -> Registered:
         """A version of None means the latest."""
         reply = self._version(subject, version)
-        what = f"version {reply.version} of {subject}"
-        return Registered(reply.id, self._schema(reply, what), reply.version)
+        schema = self._schema(reply, f"version {reply.version} of {subject}")
+        return Registered(reply.id, schema, reply.version, _write_rule(reply))
+
+    def version_numbers(self, subject: str, *, with_deleted: bool = False) -> list[int]:
+        query = "?deleted=true" if with_deleted else ""
+        return self._get(f"{_path(subject)}/versions{query}", list[int], f"subject {subject}")
+
+    def id_of(self, subject: str, version: int, *, deleted: bool) -> int:
+        """Return the id of a version, even if its schema cannot be read."""
+        return self._version(subject, version, "?deleted=true" if deleted else "").id
 
     def versions(self, subject: str) -> list[Registered]:
-        """The newest versions that can be used, newest first."""
-        numbers = self._get(f"{_path(subject)}/versions", list[int], f"subject {subject}")
-        usable = []
-        for number in sorted(numbers, reverse=True)[:_MOST_VERSIONS]:
-            with suppress(UnknownSchema, _Unreadable):
-                usable.append(self.version(subject, number))
-        return usable
+        """Return every version that can be read, newest first."""
+        numbers = self.version_numbers(subject)
 
-    def _version(self, subject: str, version: int | None) -> _Version:
+        def readable(number: int) -> Registered | None:
+            with suppress(UnknownSchema, UnreadableSchema):
+                return self.version(subject, number)
+            return None
+
+        with ThreadPoolExecutor(_PARALLEL_VERSIONS) as threads:
+            return list(filter(None, threads.map(readable, sorted(numbers, reverse=True))))
+
+    def _version(self, subject: str, version: int | None, query: str = "") -> _Version:
         what = f"version {version} of {subject}" if version else f"subject {subject}"
-        return self._get(f"{_path(subject)}/versions/{version or 'latest'}", _Version, what)
+        return self._get(f"{_path(subject)}/versions/{version or 'latest'}{query}", _Version, what)
 
     def _schema(self, reply: _Text, what: str) -> Schema:
-        if reply.schemaType not in (None, "AVRO"):
+        if reply.schema_type not in (None, "AVRO"):
             raise UnknownSchema(f"The registry's {what} is not an Avro schema")
         texts: dict[tuple[str, int], str] = {}
-        self._gather(reply, texts, set())
+        self._gather_references(reply, texts, set())
         try:
             return _parse(reply.schema, tuple(texts.values()))
         except InvalidSchema as error:
-            raise _Unreadable(f"The registry's {what} cannot be used: {error}") from None
+            raise UnreadableSchema(f"The registry's {what} cannot be used: {error}") from None
 
-    def _gather(
+    def _gather_references(
         self, reply: _Text, texts: dict[tuple[str, int], str], seen: set[tuple[str, int]]
     ) -> None:
         """Collect the schemas that `reply` refers to, each after those that it needs."""
         for reference in reply.references or ():
             key = reference.subject, reference.version
-            if key not in seen and len(seen) < _MOST_REFERENCES:
+            if key not in seen and len(seen) < _MAX_REFERENCES:
                 seen.add(key)
-                referred = self._version(*key)
-                self._gather(referred, texts, seen)
+                # A reference stays valid when its version is soft-deleted.
+                referred = self._version(*key, "?deleted=true")
+                self._gather_references(referred, texts, seen)
                 texts[key] = referred.schema
 
     def _get(self, path: str, type_: type[T], what: str) -> T:
-        for url in tuple(self._urls):
+        """Try each server in turn, and once more after a failure that may pass."""
+        attempts = [(url, False) for url in self._urls]
+        while attempts:
+            url, is_retry = attempts.pop(0)
+            time.sleep(_RETRY_PAUSE_S if is_retry else 0)
+            has_standby = any(other != url for other, _ in attempts)
+            timeout_s = _TIMEOUT_WITH_STANDBY_S if has_standby else _TIMEOUT_S
             try:
-                status, body = self._download(url + path)
-                if status == 200:
-                    return msgspec.json.decode(body, type=type_)
-                problem = f"it answered {status}"
-                if status == 404 and _error_code(body) in _ABSENT_CODES:
+                reply = self._fetch(url + path, timeout_s)
+                if reply.status == 200:
+                    return msgspec.json.decode(reply.body, type=type_)
+                if reply.status == 404 and _error_code(reply.body) in _ABSENT_CODES:
                     raise UnknownSchema(f"The registry has no {what}")
+                problem, may_pass = f"it answered {reply.status}", reply.status in _PASSING_STATUSES
             except (msgspec.DecodeError, UnicodeDecodeError):
-                problem = "its reply is not of the expected form"
-            except requests.exceptions.SSLError:
-                problem = "TLS failed"
-            except requests.RequestException:
-                problem = "it cannot be reached"
+                problem, may_pass = "its reply is not of the expected form", False
+            except FetchError as error:
+                was_cut_short = error.failure == "timeout" and has_standby
+                problem, may_pass = str(error), error.failure == "broken" or was_cut_short
+            if may_pass and not is_retry:
+                attempts.append((url, True))
             # The next look-up starts with a server that has not just failed.
-            self._urls = [*(other for other in self._urls if other != url), url]
+            self._urls = (*(other for other in self._urls if other != url), url)
         raise RegistryUnavailable(f"The schema registry could not give the {what}: {problem}")
 
-    def _download(self, url: str) -> tuple[int, bytes]:
-        # As bytes, since requests would encode text as Latin-1.
-        auth: Any = tuple(part.encode() for part in self._settings.credentials or ()) or None
-        with requests.get(
-            url,
-            headers={"Accept": "application/vnd.schemaregistry.v1+json, application/json"},
-            auth=auth,
-            verify=self._settings.ca_file or True,
-            timeout=_TIMEOUTS_S,
-            stream=True,
-        ) as response:
-            body = bytearray()
-            for piece in response.iter_content(64 * 1024):
-                body += piece
-                if len(body) > _MOST_REPLY_BYTES:
-                    break
-            return response.status_code, bytes(body)
+    def _fetch(self, url: str, timeout_s: float) -> Fetched:
+        login = self._login.headers()
+        reply = self._http.get(url, {**_ACCEPT, **login}, timeout_s=timeout_s)
+        # A token can be withdrawn before it expires.
+        if reply.status == 401 and self._login.renew(login):
+            return self._http.get(url, {**_ACCEPT, **self._login.headers()}, timeout_s=timeout_s)
+        return reply
+
+
+class RegistrySnapshot(RegistryClient):
+    """Asks each question once. It is for commands, which want one view and end soon."""
+
+    def __init__(self, settings: RegistrySettings) -> None:
+        super().__init__(settings)
+        self._replies: dict[str, Any] = {}
+
+    def _get(self, path: str, type_: type[T], what: str) -> T:
+        if path not in self._replies:
+            self._replies[path] = super()._get(path, type_, what)
+        reply: T = self._replies[path]
+        return reply
+
+
+def _write_rule(reply: _Text) -> str | None:
+    rule_set = reply.rule_set or _RuleSet()
+    for rule in (rule_set.domain_rules or []) + (rule_set.encoding_rules or []):
+        changes_values = rule.kind == "TRANSFORM" or (rule.type or "").startswith("ENCRYPT")
+        if changes_values and rule.mode != "READ" and not rule.disabled:
+            return rule.type or "TRANSFORM"
+    return None
 
 
 def _path(subject: str) -> str:

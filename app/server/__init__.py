@@ -1,1 +1,1 @@
-"""Running under gunicorn: the master's hooks, and a worker that no client can stall."""
+"""Running under gunicorn: its settings, the master's hooks, and the worker class."""

@@ -3,7 +3,7 @@
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 
-from app import create_app
+from app.server.handover import served_app
 from app.server.master import gunicorn_settings
 
 
@@ -13,7 +13,7 @@ class Server(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Flask:
-        return create_app()
+        return served_app()
 
 
 Server().run()

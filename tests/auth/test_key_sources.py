@@ -1,18 +1,15 @@
 """Fetching keys: forms, rotation and outages. The clock is the test's."""
 
 import json
-import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
 
 import pytest
 from joserfc.jwk import ECKey, OKPKey, RSAKey
 
 from app.auth import KeysUnavailable, TokenRejected, Verifier
-from app.auth.fetch import Download
-from app.auth.signing_keys import KeySetError, parse_key_set
-from app.config import AuthSettings
+from app.auth.signing_keys import parse_key_set
+from app.config import AuthSettings, ProviderSettings
 from app.demo.issuer import Issuer
 
 
@@ -67,30 +64,8 @@ def verifier(issuer, clock):
 
 def settle():
     for thread in threading.enumerate():
-        if thread.name == "keys":
+        if thread.name == "cache":
             thread.join(10)
-
-
-@contextmanager
-def serving(*replies):
-    """A server that answers each connection with the next reply's chunks, 20 ms apart."""
-    done = threading.Event()
-
-    def serve():
-        for chunks in replies:
-            with suppress(OSError), listener.accept()[0] as connection:
-                connection.recv(65536)
-                for chunk in chunks:
-                    connection.sendall(chunk)
-                    if done.wait(0.02):
-                        return
-
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        threading.Thread(target=serve, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{listener.getsockname()[1]}/keys"
-        finally:
-            done.set()
 
 
 @pytest.mark.parametrize("path", ["/oauth/token_key", "/.well-known/jwks.json"])
@@ -229,17 +204,84 @@ def test_a_sources_credentials_stay_out_of_its_health_and_the_log(issuer, caplog
     url = issuer.url.replace("//", "//u:hunter2@") + "/keys?key=hunter2"
     (source,) = Verifier(AuthSettings(key_urls=(url,))).refresh()
     settle()
-    assert (source.name, source.error) == (issuer.url + "/keys", "the connection failed")
+    assert (source.name, source.error) == (
+        issuer.url + "/keys",
+        "cannot connect: Connection refused",
+    )
     assert source.name in caplog.text and "hunter2" not in caplog.text
 
 
-@pytest.mark.parametrize("start", [b"HTTP/1.1 200 OK\r\nX: ", b"HTTP/1.1 200 OK\r\n\r\n"])
-def test_a_reply_that_trickles_in_meets_the_total_deadline(start):
-    with serving([start, *[b"x"] * 1000]) as url, pytest.raises(KeySetError, match="no complete"):
-        Download(url, deadline_s=0.2)()
+def test_a_server_that_takes_a_few_seconds_is_waited_for(issuer, verifier):
+    issuer.hold()
+    threading.Timer(2.6, issuer.gate.set).start()
+    assert verifier.verify(issuer.token()).user == "u-1"
 
 
-def test_a_redirect_is_followed_without_reading_its_body(issuer):
-    head = f"HTTP/1.1 302 Found\r\nLocation: {issuer.url}/oauth/token_key\r\n\r\n".encode()
-    with serving([head, *[b"x"] * 1000]) as url:
-        assert len(parse_key_set(Download(url)())) == 1
+def test_padded_numbers_in_a_key_set_are_taken():
+    keys = [RSAKey.generate_key(2048), ECKey.generate_key("P-256")]
+    plain = [key.as_dict(private=False) for key in keys]
+    padded = [
+        key | {name: key[name] + "=" * (-len(key[name]) % 4) for name in "nexy" if name in key}
+        for key in plain
+    ]
+    found = parse_key_set(json.dumps({"keys": padded}).encode())
+    assert {key.der for key in found} == {key.as_der(private=False) for key in keys}
+
+
+def test_a_portal_without_keys_beside_a_good_key_set_is_no_outage(issuer):
+    urls = (f"{issuer.url}/portal/oauth/token_key", f"{issuer.url}/.well-known/jwks.json")
+    verifier = Verifier(AuthSettings(key_urls=urls))
+    with pytest.raises(TokenRejected):
+        verifier.verify(Issuer().token())
+    assert verifier.verify(issuer.token()).user == "u-1"
+    assert verifier.healthy and [source.is_unused for source in verifier.sources()] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "paths", [["/portal/oauth/token_key"], ["/oauth/token_key", "/misspelt/jwks.json"]]
+)
+def test_any_other_404_is_an_outage(issuer, paths):
+    verifier = Verifier(AuthSettings(key_urls=tuple(issuer.url + path for path in paths)))
+    with pytest.raises(KeysUnavailable):
+        verifier.verify(Issuer().token())
+    assert not verifier.healthy
+
+
+def test_a_404_from_a_portal_that_had_keys_is_an_outage(issuer):
+    with Issuer() as other:
+        urls = (f"{issuer.url}/oauth/token_key", f"{other.url}/.well-known/jwks.json")
+        verifier = Verifier(AuthSettings(key_urls=urls))
+        verifier.refresh()
+        issuer.reply = (404, {})
+        verifier.refresh()
+        with pytest.raises(KeysUnavailable):
+            verifier.verify(Issuer().token())
+
+
+def test_an_expired_token_names_its_holder_only_if_it_is_genuine_even_before_any_fetch(
+    issuer, verifier
+):
+    def holder(token):
+        with pytest.raises(TokenRejected, match="expired") as caught:
+            verifier.verify(token)
+        return caught.value.sender
+
+    sender = holder(issuer.token(exp=1))
+    assert (sender.user, sender.default_project, sender.sources) == ("u-1", "radar", {"s-1", "s-2"})
+    assert holder(Issuer().token(exp=1)) is None
+    assert issuer.fetches == 1
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        ((200, {"issuer": "https://other.example/", "jwks_uri": ""}), "'https://other.example/'"),
+        ((200, {"keys": []}), "not an OpenID configuration"),
+        ((404, {}), "answered 404"),
+    ],
+)
+def test_discovery_that_fails_says_why(issuer, reply, error):
+    issuer.reply = reply
+    verifier = Verifier(AuthSettings(providers=(ProviderSettings(issuer.url, ("api",), ()),)))
+    (source,) = verifier.refresh()
+    assert error in source.error and source.name.endswith("/.well-known/openid-configuration")

@@ -3,7 +3,8 @@
 import pytest
 
 from app.auth import Forbidden
-from app.auth.claims import read_sender
+from app.auth.permissions import describe
+from app.auth.radar_tokens import RadarTokens
 from app.config import AuthSettings
 
 PARTICIPANT = {
@@ -32,12 +33,12 @@ FOREIGN = {"projectId": "q", "userId": "ben", "sourceId": "s-9"}
 
 def sender(check_source_id=True, **changes):
     claims = {name: value for name, value in (PARTICIPANT | changes).items() if value is not None}
-    return read_sender(claims, AuthSettings(check_source_id=check_source_id), now_epoch_s=0)
+    return RadarTokens(AuthSettings(check_source_id=check_source_id)).sender(claims)
 
 
 def verdict(who, key):
     try:
-        who.authorize(key)
+        who.require_key("any", key)
     except Forbidden as refusal:
         return str(refusal)
     return "allowed"
@@ -52,7 +53,7 @@ def without(name):
 def test_nobody_writes_without_the_exact_scope(claims, scope):
     who = sender(**claims, scope=scope)
     with pytest.raises(Forbidden, match="scope"):
-        who.require_write()
+        who.require_topic("any")
     assert "scope" in verdict(who, OWN)
 
 
@@ -74,11 +75,16 @@ def test_clients_and_system_admins_write_any_key(claims, key):
         {**HYDRA_CLIENT, "ext": {"user_name": "app"}},
         {**HYDRA_CLIENT, "grant_type": "password"},
         {**HYDRA_CLIENT, "sub": None, "client_id": None},
+        {**HYDRA_CLIENT, "sub": "a ", "client_id": "a "},
+        {**HYDRA_CLIENT, "ext": {"grant_type": "password"}},
+        {"roles": ["x:p:ROLE_PARTICIPANT"]},
+        {"roles": ["p:ROLE_PARTICIPANT", {}]},
+        {"roles": None, "authorities": ["ROLE_SYS_ADMIN", []]},
     ],
 )
 def test_a_token_with_no_writing_role_is_refused_before_any_record(claims):
     with pytest.raises(Forbidden, match="no role"):
-        sender(**claims).require_write()
+        sender(**claims).require_topic("any")
 
 
 @pytest.mark.parametrize("role", ["ROLE_PROJECT_ADMIN", "project_owner", "Role_Project_Affiliate"])
@@ -132,7 +138,7 @@ def test_each_role_is_tested_on_its_own_and_the_first_participant_role_is_the_de
     assert who.default_project == "r"
     assert verdict(who, FOREIGN) == verdict(who, OWN) == "allowed"
     assert "userId is not" in verdict(who, {**FOREIGN, "projectId": "p"})
-    assert who.describe() == [
+    assert describe(who.grants) == [
         "project 'q': any user and source",
         "project 'r': user 'ana', sources 's-1', 's-2'",
         "project 'p': user 'ana', sources 's-1', 's-2'",
@@ -145,6 +151,28 @@ def test_hydras_places_for_claims_count_only_where_the_usual_ones_are_absent():
     assert verdict(sender(**stock, ext=extra), OWN) == "allowed"
     assert "no role" in verdict(sender(roles=[], ext=extra), OWN)
     assert "scope" in verdict(sender(scope=[], scp=["MEASUREMENT.CREATE"]), OWN)
+
+
+@pytest.mark.parametrize(
+    "claims",
+    [
+        {"grant_type": None, "ext": {"grant_type": "client_credentials"}},
+        {"ext": {"authorities": ["ROLE_SYS_ADMIN"]}},
+        {"roles": None, "ext": {"roles": ["q:ROLE_PROJECT_ADMIN"]}},
+    ],
+)
+def test_ext_adds_nothing_to_a_token_with_top_level_claims(claims):
+    assert verdict(sender(**claims), FOREIGN) != "allowed"
+
+
+def test_the_scope_is_never_read_from_ext():
+    assert "scope" in verdict(sender(scope=None, ext={"scope": "MEASUREMENT.CREATE"}), OWN)
+
+
+def test_an_analyst_is_staff_but_may_not_write():
+    who = sender(roles=["q:ROLE_PROJECT_ANALYST", "r:ROLE_PROJECT_OWNER", "p:ROLE_PARTICIPANT"])
+    assert (who.staff_projects, who.is_system_admin) == (("q", "r"), False)
+    assert "projectId is not" in verdict(who, FOREIGN)
 
 
 def test_an_identity_outlasts_a_refresh_and_is_shared_with_nobody():

@@ -11,6 +11,7 @@ from joserfc.jwk import ECKey, RSAKey
 
 from app.auth import TokenRejected, Verifier
 from app.auth import verifier as verifier_module
+from app.auth.permissions import describe
 from app.config import AuthSettings
 
 NOW = 1_700_000_000
@@ -161,5 +162,5 @@ def test_signed_claims_of_any_shape_give_a_sender_or_a_rejection():
             continue
         accepted += 1
         assert sender.identity.isascii() and sender.identity.isprintable()
-        assert sender.describe()[0].startswith("nothing")
+        assert describe(sender.grants)[0].startswith("nothing")
     assert accepted > 100

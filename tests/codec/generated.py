@@ -55,22 +55,24 @@ def random_schema(pick):
         defined.append(name)
         return {"type": "record", "name": name, "fields": fields}
 
-    return record(0, []) if pick.random() < 0.9 else type_(0, [])
+    schema = record(0, []) if pick.random() < 0.9 else type_(0, [])
+    # A schema of "bytes" alone is not stored as plain Avro, and has tests of its own.
+    return "string" if schema == "bytes" else schema
 
 
 def evolved(schema, pick):
     """A version to which the schema maps without loss."""
     if not (isinstance(schema, dict) and "fields" in schema):
         return schema
-    wider = {"int": ("long", "double", "string"), "float": ("double", "string", ["null", "float"])}
-    wider |= {"double": ("string",), "string": (["string", "null"],), "long": ("string",)}
+    wider = {"int": ("long", "double", ["long", "null"]), "float": ("double", ["null", "float"])}
+    wider |= {"string": (["string", "null"],), "boolean": (["null", "boolean"],)}
     fields = []
     for field in schema["fields"]:
-        if field["type"] not in PRIMITIVES:
-            fields.append(field | {"type": evolved(field["type"], pick)})
-        elif pick.random() < 0.7:
-            choices = (field["type"], *wider.get(field["type"], ()))
-            fields.append({"name": field["name"], "type": pick.choice(choices)})
+        if field["type"] in PRIMITIVES and "default" not in field:
+            type_ = pick.choice((field["type"], *wider.get(field["type"], ())))
+        else:
+            type_ = evolved(field["type"], pick)
+        fields.append(field | {"type": type_})
     added = {"name": "added", "type": ["null", "int"], "default": None}
     fields.insert(pick.randrange(len(fields) + 1), added)
     return schema | {"fields": fields}

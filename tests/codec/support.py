@@ -2,9 +2,9 @@ import json
 
 from msgspec import Raw
 
-from app.codec.encoder import Encoder
-from app.codec.notes import Notes
+from app.codec.json.encoder import Encoder
 from app.codec.schema.parse import parse_schema
+from app.codec.stats import ReadOptions
 
 
 def record(name="R", **fields):
@@ -38,14 +38,29 @@ def parsed(schema):
     return parse_schema(json.dumps(schema))
 
 
-def encoder(source, target=None, *, compiled=True):
-    return Encoder(parsed(source), parsed(target or source), 7, compiled=compiled)
+def encoder(source, target=None, *, compiled=True, foreign=False):
+    return Encoder(parsed(source), parsed(target or source), 7, compiled=compiled, foreign=foreign)
 
 
-def encode(source, text, target=None, notes=None):
-    """The unframed bytes for a JSON text, on which both paths must agree."""
-    general = encoder(source, target, compiled=False)
-    data = encoder(source, target).encode(Raw(text.encode()), "value", notes or Notes())
-    assert data == general.encode(Raw(text.encode()), "value", Notes())
+def convert(source, text, target=None, **options):
+    """The unframed bytes and the stats for a JSON text. Both paths must give the same bytes."""
+    sent = Raw(text.encode()), "value", ReadOptions(**options)
+    data, stats = encoder(source, target).encode(*sent)
+    assert data == encoder(source, target, compiled=False).encode(*sent)[0]
     assert data[:5] == b"\0\0\0\0\7"
-    return data[5:]
+    return data[5:], stats
+
+
+def encode(source, text, target=None, **options):
+    return convert(source, text, target, **options)[0]
+
+
+def logical(type_, name, **properties):
+    return {"type": type_, "logicalType": name, **properties}
+
+
+def decimal(precision, scale):
+    return logical("bytes", "decimal", precision=precision, scale=scale)
+
+
+MILLIS, MICROS = logical("long", "timestamp-millis"), logical("long", "timestamp-micros")

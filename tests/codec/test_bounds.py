@@ -11,9 +11,9 @@ from app.codec.binary.wire import VARINTS
 from app.codec.errors import InvalidRecord, InvalidSchema, TooLarge
 from app.codec.json.envelope import read_envelope
 from app.codec.limits import MAX_DEPTH, MAX_ITEMS
-from app.codec.notes import Notes
 from app.codec.schema.parse import parse_schema
-from tests.codec.support import array, encode, encoder, map_of, parsed, record
+from app.codec.stats import NO_STATS, ReadOptions
+from tests.codec.support import array, convert, encode, encoder, map_of, parsed, record
 
 LIST = record("Node", next=array("Node"))
 
@@ -48,22 +48,21 @@ def test_a_length_of_any_size_stays_on_the_compiled_path(length):
     text, size = "x" * length, VARINTS[length]
     for schema, value, expected in (
         ("string", text, size + text.encode()),
+        (["null", "string"], {"string": text}, b"\2" + size + text.encode()),
         (array("int"), [1] * length, size + b"\2" * length + b"\0"),
         (map_of("int"), {text: 1}, b"\2" + size + text.encode() + b"\2\0"),
     ):
-        notes, sent = Notes(), json.dumps(value, separators=(",", ":"))
-        assert encode(record(v=schema), f'{{"v":{sent}}}', notes=notes) == expected
-        assert not notes.general
+        sent = json.dumps(value, separators=(",", ":"))
+        assert convert(record(v=schema), f'{{"v":{sent}}}') == (expected, NO_STATS)
         entries = f'[{{"key":0,"value":{{"v":{sent}}}}}]'.encode()
         assert encoder(record(v=schema)).encode_slice(entries)[1][0][5:] == expected
 
 
 def test_more_nested_arrays_than_python_has_loops_stay_on_the_compiled_path():
-    schema, notes = "int", Notes()
+    schema = "int"
     for _ in range(45):
         schema = array(schema)
-    assert encode(schema, "[" * 45 + "1" + "]" * 45, notes=notes) == b"\2" * 46 + b"\0" * 45
-    assert not notes.general
+    assert convert(schema, "[" * 45 + "1" + "]" * 45) == (b"\2" * 46 + b"\0" * 45, NO_STATS)
 
 
 @pytest.mark.parametrize("as_slice", [False, True])
@@ -76,7 +75,7 @@ def test_a_large_record_takes_no_memory_for_each_piece_of_its_encoding(as_slice)
         if as_slice:
             data = chosen.encode_slice(b'[{"key":0,"value":%b}]' % text)[1][0]
         else:
-            data = chosen.encode(Raw(text), "value", Notes())
+            data = chosen.encode(Raw(text), "value", ReadOptions())[0]
         _, peak = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
@@ -109,14 +108,25 @@ def test_a_bad_binary_value_is_refused_with_its_field(schema, data, expected):
     checker = Checker(parsed(schema))
     assert checker.doubtful([data]) == [0]
     with pytest.raises(InvalidRecord, match=expected):
-        checker.decoded_part(data, "value", Notes())
+        checker.check(data, "value", ReadOptions())
+
+
+@pytest.mark.parametrize("levels", [MAX_DEPTH - 2, MAX_DEPTH, MAX_DEPTH + 2])
+def test_both_binary_paths_have_the_same_limit_on_nesting(levels):
+    checker, data = Checker(parsed(LIST)), b"\2" * (levels // 2 - 1) + b"\0" * (levels // 2)
+    if levels <= MAX_DEPTH:
+        assert checker.check(data, "value", ReadOptions())[0] == data
+    else:
+        assert checker.doubtful([data]) == [0]
+        with pytest.raises(InvalidRecord, match="at most 100 levels"):
+            checker.check(data, "value", ReadOptions())
 
 
 def test_a_binary_block_may_state_its_size_but_not_a_wrong_one():
     checker = Checker(parsed(array("int")))
-    assert checker.decoded_part(b"\3\4\2\2\0", "value", Notes()) == b"\3\4\2\2\0"
+    assert checker.check(b"\3\4\2\2\0", "value", ReadOptions())[0] == b"\3\4\2\2\0"
     with pytest.raises(InvalidRecord):
-        checker.decoded_part(b"\3\6\2\2\0", "value", Notes())
+        checker.check(b"\3\6\2\2\0", "value", ReadOptions())
 
 
 def test_records_are_counted_while_they_are_decoded():

@@ -10,7 +10,7 @@ import schemas
 from app.codec.binary.checker import Checker
 from app.codec.binary.recordset import read_record_set
 from app.codec.errors import InvalidRecord, MalformedRecordSet, TooLarge
-from app.codec.notes import Notes
+from app.codec.stats import NO_STATS, ReadOptions
 from tests.codec.generated import damaged, evolved, random_schema
 from tests.codec.support import encoder, parsed
 from tests.support.samples import Sampler, avro_datum, framed, record_set
@@ -19,9 +19,9 @@ SCHEMAS = 400
 
 
 def outcome(chosen, text):
-    notes = Notes()
     try:
-        return chosen.encode(Raw(text), "value", notes), notes.ignored, notes.defaulted
+        data, stats = chosen.encode(Raw(text), "value", ReadOptions())
+        return data, stats.ignored, stats.defaulted
     except InvalidRecord as refusal:
         return str(refusal)
 
@@ -29,11 +29,10 @@ def outcome(chosen, text):
 def test_the_standard_form_stays_on_the_compiled_path_and_gives_avros_bytes():
     for seed in range(SCHEMAS):
         schema = random_schema(random.Random(seed))
-        compiled, sampler, notes = encoder(schema), Sampler(schema, seed), Notes()
+        compiled, sampler = encoder(schema), Sampler(schema, seed)
         for value, expected in (sampler.sample() for _ in range(8)):
-            data = compiled.encode(Raw(json.dumps(value).encode()), "value", notes)
-            assert data == framed(7, expected), seed
-        assert notes.general == 0, seed
+            data, stats = compiled.encode(Raw(json.dumps(value).encode()), "value", ReadOptions())
+            assert (data, stats) == (framed(7, expected), NO_STATS), seed
 
 
 def test_both_json_paths_give_the_same_bytes_or_the_same_refusal():
@@ -73,10 +72,10 @@ def test_the_compiled_checker_vouches_only_for_what_the_general_one_and_avro_acc
         checker, sampler = Checker(parsed(schema)), Sampler(schema, seed)
         for _ in range(20):
             _, valid = sampler.sample()
-            assert checker.decoded_part(valid, "value", Notes()) == valid, seed
+            assert checker.check(valid, "value", ReadOptions())[0] == valid, seed
             data = mutated(valid, pick)
             try:
-                kept = checker.decoded_part(data, "value", Notes())
+                kept = checker.check(data, "value", ReadOptions(drop_unknown=True))[0]
                 avro_datum(schema, framed(1, kept))
             except InvalidRecord:
                 kept = None

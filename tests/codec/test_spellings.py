@@ -5,8 +5,7 @@ import json
 import pytest
 
 from app.codec.errors import InvalidRecord
-from app.codec.notes import Notes
-from tests.codec.support import array, encode, enum, fixed, map_of, record
+from tests.codec.support import array, convert, encode, enum, fixed, map_of, record
 from tests.support.samples import standard_bytes
 
 ANSWER = ["int", "string", "double"]
@@ -29,7 +28,7 @@ NAMED = ["null", record("a.b.Inner", n="int")]
         ("double", "-0.0", -0.0),
         ("boolean", '"true"', True),
         ("boolean", '"false"', False),
-        ("boolean", "2", True),
+        ("boolean", "1", True),
         ("boolean", "0.0", False),
         ("string", "12", "12"),
         ("string", "1.10", "1.10"),
@@ -48,7 +47,11 @@ NAMED = ["null", record("a.b.Inner", n="int")]
         (["string", "null"], "null", None),
         (NAMED, '{"Inner":{"n":1}}', {"a.b.Inner": {"n": 1}}),
         (NAMED, '{"a.b.Inner":{"n":1}}', {"a.b.Inner": {"n": 1}}),
-        (ANSWER, '{"double":3,"int":4}', {"double": 3.0}),
+        (NAMED, '{"n":1}', {"a.b.Inner": {"n": 1}}),
+        (["null", "long"], '"9007199254740993"', {"long": 9007199254740993}),
+        (["null", "long"], '{"int":1}', {"long": 1}),
+        (["null", "double"], '{"float":0.1}', {"double": 0.1}),
+        (["null", "string"], "1", {"string": "1"}),
         (ANSWER, "1", {"int": 1}),
         (ANSWER, "1.5", {"double": 1.5}),
         (ANSWER, "3000000000", {"double": 3e9}),
@@ -95,8 +98,17 @@ def test_a_lenient_spelling_stores_its_value(type_, text, stored):
         (["null", "string"], '{"double":3.5}', "a union of null, string"),
         (["null", "string"], "{}", "a union of null, string"),
         (["null", "string"], '{"null":1}', "null"),
-        (["null", "string"], "1", "a union"),
-        (["null", record("Inner", n="int")], '{"n":1}', "a union"),
+        (["int", "string"], "true", "a union"),
+        (["null", "int"], '{"long":1}', "a union"),
+        (["long", "string"], '{"int":1}', "a union"),
+        (["null", record("Inner", n=("int", 0))], '{"Other":{"n":1}}', "a union"),
+        (["null", map_of("int")], '{"n":1}', "a union"),
+        ([record("A", n="int"), record("B", n="int")], '{"n":1}', "a union"),
+        ((enum("A", "UNKNOWN"), "UNKNOWN"), '"NEW"', "a symbol of the enum E"),
+        ("boolean", "7", "a boolean"),
+        ("boolean", "-1", "a boolean"),
+        ("boolean", "0.5", "a boolean"),
+        ("boolean", "1e-999999999999999999999", "a boolean"),
         ([fixed(1, "a.F"), fixed(1, "b.F")], '{"F":"a"}', "a union"),
         (ANSWER, '{"double":null}', "a double"),
     ],
@@ -116,14 +128,12 @@ def test_a_value_that_would_change_or_does_not_fit_is_refused(type_, text, expec
         ((["null", "int"], None), "", None, 0),
         ((["int", "null"], 5), "", {"int": 5}, 1),
         ((["int", "null"], 5), '"x":null', None, 0),
-        ((enum("A", "B"), "B"), '"x":"C"', "B", 1),
         ((record("Inner", n=("long", 2), s="string"), {"s": "é"}), "", {"n": 2, "s": "é"}, 1),
     ],
 )
 def test_defaults_fill_gaps_and_are_counted(field, members, stored, defaulted):
-    schema, notes = record(x=field), Notes()
-    assert encode(schema, f"{{{members}}}", notes=notes) == standard_bytes(schema, {"x": stored})
-    assert notes.defaulted == defaulted
+    data, stats = convert(record(x=field), f"{{{members}}}")
+    assert (data, stats.defaulted) == (standard_bytes(record(x=field), {"x": stored}), defaulted)
 
 
 def test_a_missing_member_with_no_default_is_refused():
@@ -131,17 +141,10 @@ def test_a_missing_member_with_no_default_is_refused():
         encode(record(x="int"), "{}")
 
 
-def test_unknown_members_are_ignored_and_named():
-    notes = Notes(most_faults=10)
-    schema = record(list=array(record("Inner", n="int")))
-    assert encode(schema, '{"a":1,"list":[{"n":1,"b":2}]}', notes=notes) == b"\2\2\0"
-    assert (notes.ignored, notes.ignored_paths) == (2, ["value.a", "value.list[0].b"])
-
-
 def test_every_fault_is_listed_by_path_with_no_value_and_no_map_key():
     schema = record(a="int", m=map_of(array("float")))
     with pytest.raises(InvalidRecord) as refusal:
-        encode(schema, '{"a":"secret","m":{"secret":[1,"secret"]}}', notes=Notes(most_faults=10))
+        encode(schema, '{"a":"secret","m":{"secret":[1,"secret"]}}', max_faults=10)
     assert [fault.path for fault in refusal.value.faults] == ["value.a", "value.m[0][1]"]
     assert "secret" not in repr(refusal.value.faults)
 

@@ -35,7 +35,7 @@ def test_the_smallest_file_gets_the_defaults(load):
     assert settings.retries == RetrySettings()
     assert settings.auth.key_urls == ("http://mp:8080/mp/oauth/token_key",)
     assert settings.auth.check_source_id and not settings.auth.allow_cookie
-    assert settings.quarantine_topic is None
+    assert settings.quarantine.topic is None
     assert settings.warnings == ()
 
 

@@ -5,6 +5,8 @@ from confluent_kafka import Producer
 from confluent_kafka.admin import AdminClient
 
 from app.demo.broker import Broker
+from app.pool import pool_config
+from workers.properties import producer_properties
 
 JAAS = (
     'org.apache.kafka.common.security.scram.ScramLoginModule required username="{}" password="p";'
@@ -189,3 +191,44 @@ def test_credentials_without_their_protocol_are_never_dropped_in_silence(load, r
 )
 def test_a_login_that_cannot_work_is_refused(refusal, mechanism, cause):
     assert cause in refusal(producer={**SCRAM, "sasl.mechanism": mechanism})
+
+
+@pytest.mark.parametrize(
+    ("given", "translated"),
+    [
+        ({"reconnect.backoff.ms": 2000}, {"reconnect.backoff.max.ms": "2000"}),
+        (
+            {"reconnect.backoff.ms": 300, "reconnect.backoff.max.ms": 100},
+            {"reconnect.backoff.max.ms": "300"},
+        ),
+        ({"retry.backoff.ms": 1500}, {"retry.backoff.max.ms": "1500"}),
+        ({"compression.type": "zstd", "compression.zstd.level": 6}, {"compression.level": "6"}),
+    ],
+)
+def test_backoffs_and_compression_levels_are_translated(load, given, translated):
+    properties = producer_properties(pool_config(load(producer=given)))
+    assert properties.items() >= translated.items()
+    Producer(properties | {"bootstrap.servers": "", "log_level": 0})
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("compression.gzip.level", 6),
+        ("compression.zstd.level", 19),
+        ("ssl.trustmanager.algorithm", "PKIX"),
+        ("ssl.keymanager.algorithm", "SunX509"),
+        ("sasl.login.refresh.window.factor", 0.8),
+        ("sasl.oauthbearer.jwks.endpoint.refresh.ms", 1000),
+    ],
+)
+def test_what_only_tunes_java_is_ignored_by_name(load, key, value):
+    settings = load(producer={"compression.type": "zstd", key: value})
+    assert not {key, "compression.level"} & settings.kafka.producer.keys()
+    assert [key in warning for warning in settings.warnings] == [True]
+
+
+@pytest.mark.parametrize(("given", "missing"), [("password", "username"), ("username", "password")])
+def test_half_a_login_names_the_other_half(refusal, given, missing):
+    message = refusal(producer=SCRAM | {f"sasl.{given}": "x"})
+    assert f"sasl.{given} is set without sasl.{missing}" in message

@@ -33,7 +33,7 @@ def test_every_key_of_our_own_is_read(load):
     assert auth.issuers == ("a", "b")
     assert (settings.kafka.producers, settings.registry.refresh_s) == (3, 5)
     assert settings.retries == RetrySettings(60, True)
-    assert settings.quarantine_topic == "refused"
+    assert settings.quarantine.topic == "refused"
 
 
 def test_a_base_uri_at_the_root_has_no_prefix(load):
@@ -134,7 +134,7 @@ def test_registry_credentials_are_found_and_kept_out_of_the_url(load, entries):
     "key",
     [
         "basic.auth.user.info",
-        "bearer.auth.token",
+        "bearer.auth.credentials.source",
         "schema.registry.ssl.keystore.location",
         "schema.registry.ssl.endpoint.identification.algorithm",
         "proxy.host",
@@ -149,5 +149,5 @@ def test_a_registry_setting_that_cannot_be_honoured_is_refused(refusal, key):
 def test_the_environment_overrides_retries_and_quarantine(load):
     environ = {"QUARANTINE_TOPIC": "held", "RETRIES_KEY_FROM_BODY": "true", "RETRIES_WINDOW": "60"}
     settings = load(environ, quarantine={"topic": "other"}, retries={"window": 5})
-    assert settings.quarantine_topic == "held"
+    assert settings.quarantine.topic == "held"
     assert (settings.retries.key_from_body, settings.retries.window_s) == (True, 60)

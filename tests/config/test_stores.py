@@ -128,7 +128,7 @@ def test_the_registry_trusts_a_pem_file_and_refuses_what_it_cannot_honour(load, 
     )
     registry = load(serialization={**secure, location: "ca.pem"}).registry
     assert registry.ca_file == str(tmp_path / "ca.pem")
-    assert "must be a PEM file" in refusal(serialization={**secure, location: "trust.p12"})
+    assert "password is missing" in refusal(serialization={**secure, location: "trust.p12"})
     assert "must start with https://" in refusal(serialization={location: "ca.pem"})
 
 

@@ -42,7 +42,7 @@ def test_only_the_current_public_key_is_published(issuer):
         jwt.decode(old, key)
     (portal,) = requests.get(issuer.url + "/oauth/token_key", timeout=10).json()["keys"]
     assert portal["value"].startswith("-----BEGIN EC PUBLIC KEY-----\n")
-    assert portal["value"].splitlines()[1:-1] == issuer.public_pem.splitlines()[1:-1]
+    assert portal["value"].splitlines()[1:-1] == ["".join(issuer.public_pem.splitlines()[1:-1])]
 
 
 def test_a_refresh_token_works_once(issuer):

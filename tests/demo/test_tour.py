@@ -1,18 +1,22 @@
 import json
 import os
+import re
 import signal
 import socket
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import suppress
+from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
+import requests
 
 from tests.ops.operator import SLUICEGATE
 from tests.support.daemon import Daemon, accepts_connections, unused_port
-from tests.support.gateway import descendants
+from tests.support.gateway import descendants, wait_for
 from tests.support.tools import require
 
 
@@ -20,6 +24,25 @@ def is_running(pid):
     with suppress(OSError):
         return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
     return False
+
+
+def simulated_states(output):
+    """Open the printed link, and wait until each phone that is not silent has posted today."""
+    link = re.search(r"http\S+secret=\S+", output)[0]
+    with requests.Session() as browser:
+        wait_for(lambda: browser.get(link, timeout=30).ok, "the console", 60)
+        assert "simulated study" in browser.get(link, timeout=30).text
+        began = datetime.now(UTC) - timedelta(minutes=5)
+
+        def rows():
+            return browser.get(link.replace("/project?", "/api/status?"), timeout=30).json()["rows"]
+
+        def has_posted(row):
+            times = [row["last_stored"], row["last_refusal"] and row["last_refusal"]["time"]]
+            return any(datetime.fromisoformat(each) > began for each in times if each)
+
+        wait_for(lambda: len({r["user"] for r in rows() if has_posted(r)}) == 11, "the phones", 60)
+        return {row["user"]: row["state"] for row in rows()}
 
 
 @pytest.fixture
@@ -31,6 +54,7 @@ def environment(tmp_path_factory):
         "TMPDIR": str(tmp_path_factory.mktemp("t")),
         "http_proxy": f"http://{nowhere}",
         "KAFKA_PRODUCER_BOOTSTRAP_SERVERS": nowhere,
+        "SERVER_REHEARSAL": "true",
     }
 
 
@@ -43,6 +67,7 @@ def test_the_curl_line_works_and_stopping_leaves_nothing(environment, tmp_path, 
         demo.wait_until(lambda: "until Ctrl-C" in demo.log.read_text(), timeout_s=60)
         (line,) = [line for line in demo.log.read_text().splitlines() if line.startswith("curl ")]
         pasted = subprocess.run(line, shell=True, capture_output=True, env=environment, timeout=60)
+        states = simulated_states(demo.log.read_text())
         family = descendants(demo.pid)
 
         if ending == "Ctrl-C":
@@ -61,7 +86,8 @@ def test_the_curl_line_works_and_stopping_leaves_nothing(environment, tmp_path, 
         assert len(family) >= 5 and not any(map(is_running, family))
     finally:
         demo.kill()
-    assert json.loads(pasted.stdout)["offsets"][0]["offset"] == 3
+    assert json.loads(pasted.stdout)["offsets"][0]["offset"] == 4
+    assert Counter(states.values()) == {"sending": 10, "stuck": 1, "silent": 1}
     assert "Traceback" not in demo.log.read_text()
     assert not accepts_connections(port) and os.listdir(environment["TMPDIR"]) == []
 

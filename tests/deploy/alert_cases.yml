@@ -112,3 +112,28 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, cache: keys}
             exp_annotations: {summary: The gateway cannot refresh its keys}
+
+  - interval: 1m
+    input_series:
+      - {series: 'sluicegate_refusals_total{reason="quota_exceeded", topic="flood"}', values: 0+2x90}
+      - {series: 'sluicegate_refusals_total{reason="quota_exceeded", topic="backlog"}', values: 0+2x20 40x70}
+      - {series: 'sluicegate_kafka_certificate_expiry_timestamp_seconds{instance="soon"}', values: 1000000x90}
+      - {series: 'sluicegate_kafka_certificate_expiry_timestamp_seconds{instance="later"}', values: 2000000x90}
+      - {series: 'sluicegate_dropped_log_lines_total{instance="unread"}', values: 0x70 9x20}
+      - {series: 'sluicegate_dropped_log_lines_total{instance="mended"}', values: 0x10 9x80}
+    alert_rule_test:
+      - alertname: SluicegateSenderOverQuota
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, topic: flood}
+            exp_annotations: {summary: A sender to flood keeps exceeding its quota}
+      - alertname: SluicegateCertificateExpiring
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: soon}
+            exp_annotations: {summary: The Kafka client certificate expires within 14 days}
+      - alertname: SluicegateLogLinesDropped
+        eval_time: 80m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: unread}
+            exp_annotations: {summary: "The log is not being read, so it lacks some requests"}

@@ -37,12 +37,19 @@ class Image:
                 instruction, argument = line.split(maxsplit=1)
                 getattr(self, f"_do_{instruction.lower()}")(argument)
 
-    def command(self, *words: str, env: dict[str, str] | None = None) -> list[str]:
-        """Runs `words` as the image's user, with its environment and a read-only root."""
+    def command(
+        self, *words: str, env: dict[str, str] | None = None, first_process: bool = False
+    ) -> list[str]:
+        """Runs `words` as the image's user, with its environment and a read-only root.
+
+        With `first_process` they have process id 1, and are the child of the returned command.
+        """
         user, group = self.user.split(":")
         become = [require("setpriv"), f"--reuid={user}", f"--regid={group}", "--clear-groups"]
         variables = [f"{name}={value}" for name, value in (self._env | (env or {})).items()]
-        return self._inside("sh", "-ec", _LOCK, "sh", *become, "env", "-i", *variables, *words)
+        own_ids = ["unshare", "--pid", "--fork", "--mount-proc"] if first_process else []
+        locked = ["sh", "-ec", _LOCK, "sh", *own_ids, *become]
+        return self._inside(*locked, "env", "-i", *variables, *words)
 
     def _inside(self, *words: str) -> list[str]:
         private = [require("unshare"), "--mount", "--propagation", "private"]
@@ -91,6 +98,9 @@ class Image:
 
     def _do_expose(self, argument: str) -> None:
         self.port = int(argument)
+
+    def _do_entrypoint(self, argument: str) -> None:
+        self.entry_point = json.loads(argument)
 
     def _do_cmd(self, argument: str) -> None:
         self.default_command = json.loads(argument)

@@ -1,6 +1,7 @@
 import json
 import re
 import sys
+from bisect import bisect
 from pathlib import Path
 
 import pytest
@@ -38,14 +39,14 @@ def test_every_file_that_compose_names_exists(services):
     files = [Path(mount["source"]) for mount in mounts if mount["type"] == "bind"]
     build = services["gateway"]["build"]
 
-    assert len(files) == 3 and all(path.is_file() for path in files)
+    assert len(files) == 6 and all(path.is_file() for path in files)
     assert Path(build["context"], build["dockerfile"]) == DOCKER / "Dockerfile"
 
 
-def test_only_nginx_is_published_and_only_on_loopback(services):
+def test_ports_are_published_only_on_loopback(services):
     ports = [(n, port["host_ip"]) for n, s in services.items() for port in s.get("ports", ())]
 
-    assert ports == [("nginx", "127.0.0.1")]
+    assert sorted(ports) == [(name, "127.0.0.1") for name in ("console", "nginx", "prometheus")]
 
 
 def test_the_gateway_trusts_nobody_until_its_user_says_whom():
@@ -65,6 +66,12 @@ def test_the_files_agree_on_names_and_ports(services, settings):
     assert advertised == f"PLAINTEXT://{settings.kafka.producer['bootstrap.servers']}"
     probe = services["gateway"]["healthcheck"]["test"][-1]
     assert probe.endswith(f":{server.port}{server.prefix}/health/ready")
+    (job,) = yaml.safe_load((DOCKER / "prometheus.yml").read_text())["scrape_configs"]
+    assert job["static_configs"] == [{"targets": [f"gateway:{server.metrics_address[1]}"]}]
+    (published,) = services["console"]["ports"]
+    assert int(published["published"]) == published["target"] == settings.console.address[1]
+    created = f"--topic {settings.quarantine.topic} --partitions 1 --config retention.ms=-1"
+    assert created in services["topics"]["command"][0]
 
 
 class WritableRegistry(Registry):
@@ -103,3 +110,22 @@ def test_nginx_has_the_gateways_body_limit_and_compresses_replies(site, topic, t
     assert len(fits.json()["offsets"]) == len(topic.messages()) == 50
     # With no request id, it is nginx that refused.
     assert over.status_code == 413 and "X-Request-Id" not in over.headers
+
+
+def test_nginx_passes_every_token_that_the_gateway_takes(site, topic, tmp_path):
+    def status(url, chars):
+        headers = site.headers(padding="x" * (chars * 3 // 4))
+        body = json.dumps(topic.batch(pulse()))
+        reply = requests.post(f"{url}/topics/{topic.name}", body, headers=headers, timeout=30)
+        return reply.status_code
+
+    with (
+        Gateway(tmp_path, site.gateway_file()) as gateway,
+        Nginx(tmp_path, [gateway.port]) as nginx,
+    ):
+        sizes = range(9000, 100_000)
+        taken = bisect(sizes, False, key=lambda chars: status(gateway.url, chars) != 200)
+        largest = sizes[taken - 1]
+
+        assert 30_000 < largest < sizes[-1]
+        assert [status(f"{nginx.url}/kafka", chars) for chars in (9000, largest)] == [200, 200]

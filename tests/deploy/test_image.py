@@ -1,4 +1,5 @@
 import json
+import os
 import signal
 import subprocess
 from pathlib import Path
@@ -8,15 +9,18 @@ import requests
 import yaml
 
 from app.config import ServerSettings
-from tests.deploy.commands import answers, run
+from tests.deploy.commands import answers, participant_page, run
 from tests.deploy.image import Image
 from tests.support.daemon import Daemon, unused_port
-from tests.support.gateway import ROOT
+from tests.support.gateway import ROOT, descendants
 from tests.support.kafka import Cluster
 from tests.support.site import Site, pulse
 from tests.support.tools import require
 
-OVERLAY = yaml.safe_load((ROOT / "docker" / "helm-values.yml").read_text())
+DOCKER = ROOT / "docker"
+OVERLAY = yaml.safe_load((DOCKER / "helm-values.yml").read_text())
+CONSOLE_OVERLAY = yaml.safe_load((DOCKER / "helm-console.yml").read_text())
+QUARANTINE_TOPIC, POD_MONITOR = yaml.safe_load_all((DOCKER / "kubernetes.yml").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -48,12 +52,33 @@ def chart_file(site, port, extra_server_properties):
     }
 
 
+def variables(overlay):
+    return {entry["name"]: entry["value"] for entry in overlay["extraEnvVars"]}
+
+
+def test_the_overlays_agree_on_ports():
+    port = OVERLAY["serverProperties"]["metricsAddress"].rpartition(":")[2]
+    (endpoint,) = POD_MONITOR["spec"]["podMetricsEndpoints"]
+
+    assert endpoint["relabelings"][0]["replacement"] == f"$1:{port}"
+    assert OVERLAY["networkpolicy"]["ingress"][-1]["ports"][0]["port"] == int(port)
+    console_port = CONSOLE_OVERLAY["service"]["port"]
+    assert variables(CONSOLE_OVERLAY)["CONSOLE_ADDRESS"] == f"0.0.0.0:{console_port}"
+
+
+def test_the_first_process_is_an_init_process(image):
+    assert "tini" in image.packages and require("tini")
+    command = image.command(*image.entry_point, "cat", "/proc/1/comm", first_process=True)
+
+    assert run(*command) == "tini\n"
+
+
 def test_the_image_holds_the_tested_versions_and_no_tools(image):
     installed = {path.stem.lower() for path in image.opt.rglob("site-packages/*.dist-info")}
     pins = (ROOT / "requirements.txt").read_text().lower().replace("-", "_").replace("==", "-")
 
     names = {name.partition("-")[0] for name in installed}
-    assert {"sluicegate", "gunicorn"} <= names
+    assert {"sluicegate", "gunicorn", "opentelemetry_sdk"} <= names
     assert not names & {"pytest", "pytest_flask", "hypothesis", "pip"}
     assert {name.partition("-")[0] for name in installed - set(pins.split())} == {"sluicegate"}
     assert image.port == ServerSettings().port
@@ -75,6 +100,21 @@ def test_with_no_settings_it_says_where_they_belong(image):
     assert result.returncode == 1 and "/etc/radar-gateway/gateway.yml" in line
 
 
+def console_page(image, env, directory):
+    """Run the console as its overlay does, and return its page for the issuer's participant."""
+    port = unused_port()
+    local = {"CONSOLE_ADDRESS": f"127.0.0.1:{port}", "TMPDIR": "/dev/shm"}
+    env = env | variables(CONSOLE_OVERLAY) | local
+    command = image.command("radar-gateway", "/opt/gateway.yml", env=env, first_process=True)
+    console, url = Daemon(command, directory / "console.log"), f"http://127.0.0.1:{port}"
+    try:
+        probe = url + CONSOLE_OVERLAY["customLivenessProbe"]["httpGet"]["path"]
+        console.wait_until(lambda: answers(probe), timeout_s=60)
+        return participant_page(console)
+    finally:
+        console.kill()
+
+
 def test_it_serves_under_the_charts_command_settings_and_probe(image, site, tmp_path):
     port, metrics_port = unused_port(), unused_port()
     assert "curl" in image.packages and require("curl")
@@ -84,37 +124,42 @@ def test_it_serves_under_the_charts_command_settings_and_probe(image, site, tmp_
 
     with Cluster(tmp_path / "kafka") as kafka:
         site = Site(kafka, site.registry, site.issuer)
-        topic = site.topic()
+        topic, held = site.topic(), QUARANTINE_TOPIC["spec"]
+        kafka.create_topic(held["topicName"], config=held["config"])
         extra = dict.fromkeys(OVERLAY["serverProperties"], f"127.0.0.1:{metrics_port}")
         (image.opt / "gateway.yml").write_text(yaml.safe_dump(chart_file(site, port, extra)))
         (image.opt / "gateway.yml").chmod(0o644)
-        env = {
+        env = variables(OVERLAY) | {
             "JAVA_OPTS": "-XX:GCTimeRatio=19",
             "SENTRY_ENABLED": "false",
             "KAFKA_PRODUCER_SASL_JAAS_CONFIG": kafka.security.writer.jaas(),
             "KAFKA_ADMIN_SASL_JAAS_CONFIG": kafka.security.writer.jaas(),
         }
-        command = image.command("radar-gateway", "/opt/gateway.yml", env=env)
+        command = image.command("radar-gateway", "/opt/gateway.yml", env=env, first_process=True)
         gateway, url = Daemon(command, tmp_path / "gateway.log"), f"http://127.0.0.1:{port}"
         try:
             gateway.wait_until(lambda: subprocess.run(probe).returncode == 0, timeout_s=60)
             reply = requests.post(
                 f"{url}/kafka/topics/{topic.name}",
-                json.dumps(topic.batch(pulse())),
+                json.dumps(topic.batch(pulse(), pulse("no time"))),
                 headers=site.headers(),
                 timeout=30,
             )
             assert (reply.status_code, topic.values()) == (200, [pulse()])
+            assert len(kafka.read(held["topicName"])) == 1
             metrics = requests.get(f"http://127.0.0.1:{metrics_port}/metrics", timeout=30).text
             assert f'sluicegate_records_total{{topic="{topic.name}"}} 1.0' in metrics
             report = run(*image.command("sluicegate", "check", "/opt/gateway.yml", env=env))
-            assert "Problems: 0." in report
+            assert "Problems: 0. Warnings: 0." in report
+            assert topic.name in console_page(image, env, tmp_path)
 
             kafka.kill(0)
             gateway.wait_until(lambda: subprocess.run(probe).returncode != 0, timeout_s=60)
             assert answers(url + OVERLAY["customLivenessProbe"]["httpGet"]["path"])
 
-            gateway.send_signal(signal.SIGTERM)
+            first = descendants(gateway.pid)[0]
+            assert Path(f"/proc/{first}/comm").read_text() == "tini\n"
+            os.kill(first, signal.SIGTERM)
             assert gateway.wait(120) == 0
         finally:
             gateway.kill()

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -12,7 +13,7 @@ import yaml
 
 from app.demo.issuer import Issuer
 from app.demo.stage import write_job
-from tests.deploy.commands import answers, run
+from tests.deploy.commands import answers, participant_page, run
 from tests.support.daemon import Daemon, unused_port
 from tests.support.gateway import ROOT
 from tests.support.site import pulse
@@ -61,7 +62,9 @@ def test_the_demo_makes_its_round_trip(sluicegate, elsewhere):
     assert "The round trip worked" in output
 
 
-def test_serve_stores_a_record(sluicegate, elsewhere, site, topic, tmp_path):
+def test_serve_stores_a_record_that_the_console_then_shows(
+    sluicegate, elsewhere, site, topic, tmp_path
+):
     content = site.gateway_file()
     (tmp_path / "gateway.yml").write_text(yaml.safe_dump(content))
     url = content["server"]["baseUri"]
@@ -77,6 +80,22 @@ def test_serve_stores_a_record(sluicegate, elsewhere, site, topic, tmp_path):
         gateway.kill()
 
     assert topic.values() == [pulse()]
+    console = Daemon([sluicegate, "console", "--port", "0"], tmp_path / "console.log", **elsewhere)
+    try:
+        assert topic.name in participant_page(console)
+    finally:
+        console.kill()
+
+
+def test_without_the_extra_the_tracing_variables_are_named(sluicegate, site, tmp_path):
+    (tmp_path / "gateway.yml").write_text(yaml.safe_dump(site.gateway_file()))
+    env = ENVIRONMENT | {"OTEL_EXPORTER_OTLP_ENDPOINT": "http://127.0.0.1:1"}
+
+    check = subprocess.run(
+        [sluicegate, "check"], input="", capture_output=True, text=True, cwd=tmp_path, env=env
+    )
+
+    assert "sluicegate[otel] is not installed: OTEL_EXPORTER_OTLP_ENDPOINT" in check.stdout
 
 
 def test_token_refresh_fetches_and_stores_a_token(sluicegate, elsewhere, tmp_path):

@@ -1,4 +1,4 @@
-"""`python -m tests.faults`: a soak that exits with 1 if a promise was broken."""
+"""`python -m tests.faults`: the soak, as a command."""
 
 import statistics
 import sys
@@ -8,38 +8,60 @@ from pathlib import Path
 import click
 
 from tests.faults.rig import running_rig
-from tests.faults.soak import Step, soak
+from tests.faults.soak import Soak, Step, soak
+from tests.faults.traffic import LARGE
 
 
 def _show(step: Step) -> None:
     print(
-        f"{step.at_s:5.0f} s  {step.fault:<23} back in {step.recovery_s:.2f} s"
+        f"{step.at_s:5.0f} s {step.records:>12,} records  {step.fault:<23}"
+        f" back in {step.recovery_s:.2f} s"
         f"  {step.memory_mib:4.0f} MiB  {step.descriptors} descriptors",
         flush=True,
     )
 
 
-@click.command()
-@click.option("--minutes", default=10.0, show_default=True, type=click.FloatRange(0.1, 600))
-@click.option("--seed", default=1, show_default=True)
-@click.option("--keep", type=click.Path(path_type=Path), help="A new folder for the servers' logs.")
-def main(minutes: float, seed: int, keep: Path | None) -> None:
-    """Inject random faults under load, then compare Kafka with what the senders were told."""
-    with tempfile.TemporaryDirectory() as scratch, running_rig(keep or Path(scratch)) as rig:
-        result = soak(rig, seed, minutes * 60, _show)
+def _report(result: Soak) -> None:
     steps, audit = result.steps, result.audit
-    print(f"\nFaults: {len(steps)}. Slowest recovery: {max(s.recovery_s for s in steps):.2f} s.")
-    print(f"Records by status: {dict(sorted(audit.records.items()))}")
-    twice = audit.repeated_despite_failure
-    print(f"Stored despite a 5xx: {audit.stored_despite_failure}, of which twice: {twice}")
+    slowest_s = max((step.recovery_s for step in steps), default=0)
+    print(f"\nFaults: {len(steps)}. Slowest recovery: {slowest_s:.2f} s.")
+    print(f"Posts by status: {dict(sorted(audit.statuses.items()))}")
     print(f"Slowest answer: {audit.slowest_s:.1f} s")
+    print(f"Stored records by schema version: {dict(audit.versions)}")
+    for name, tally in (("Without", audit.without_key), ("With", audit.with_key)):
+        print(f"{name} an Idempotency-Key: {tally.acknowledged:,} records acknowledged")
+        for what, records in (
+            ("lost", tally.lost),
+            ("sent again", tally.resent),
+            ("duplicated", tally.duplicated),
+            ("duplicated though sent once", tally.duplicated_unasked),
+        ):
+            print(f"  {what}: {records:,} ({tally.per_million(records):,.0f} per million)")
     third = max(1, len(steps) // 3)
-    for name, part in (("first", steps[:third]), ("last", steps[-third:])):
+    for name, part in (("first", steps[:third]), ("last", steps[-third:])) if steps else ():
         memory_mib = statistics.median(step.memory_mib for step in part)
         descriptors = statistics.median(step.descriptors for step in part)
         print(f"Bystander, {name} third: {memory_mib:.0f} MiB, {descriptors:.0f} descriptors")
-    print(f"Violations: {dict(audit.violations) or 'none'}")
-    sys.exit(bool(audit.violations))
+    print(f"Broken promises: {dict(audit.violations) or 'none'}")
+    print(f"Too slow: {'; '.join(result.delays()) or 'nothing'}")
+
+
+@click.command()
+@click.option("--minutes", type=click.FloatRange(0.1, 600), help="Run for at least this long.")
+@click.option("--records", type=click.IntRange(1), help="Run until this many are acknowledged.")
+@click.option("--seed", default=1, show_default=True)
+@click.option("--keep", type=click.Path(path_type=Path), help="A new folder for the servers' logs.")
+def main(minutes: float | None, records: int | None, seed: int, keep: Path | None) -> None:
+    """Inject random faults under load, then compare Kafka with what the phones were told.
+
+    It runs for 10 minutes by default. It exits with 3 if a record or a status was wrong, and
+    otherwise with 4 if an answer or a recovery was too slow.
+    """
+    seconds = 60 * (minutes or (0 if records else 10))
+    with tempfile.TemporaryDirectory() as scratch, running_rig(keep or Path(scratch)) as rig:
+        result = soak(rig, seed, seconds=seconds, records=records or 0, fleet=LARGE, on_step=_show)
+    _report(result)
+    sys.exit(result.exit_code())
 
 
 main()

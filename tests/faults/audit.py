@@ -1,71 +1,154 @@
-"""Compares what the senders were told with what Kafka holds."""
+"""Compares what the phones were told with what Kafka holds.
+
+It reads each topic once, and keeps one byte for each record that was sent.
+"""
 
 import struct
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
-from tests.faults.traffic import NO_ANSWER, Attempt, value_bytes
-from tests.support.samples import avro_datum
-from tests.support.site import OBSERVATION_KEY
+from tests.faults.phone import (
+    DEFAULT_BATTERY,
+    NO_ANSWER,
+    PULSES,
+    SENT_BATTERY,
+    Batch,
+    Phone,
+    value_bytes,
+)
+from tests.support.samples import framed, standard_bytes
+from tests.support.site import OBSERVATION_KEY, key
+
+#: The statuses with which the gateway may answer any batch during an outage.
+_OUTAGES = (502, 503, 504)
+_HEAD = struct.Struct("<5sd")
+_TAILS = [value_bytes(number)[8:] for number in range(PULSES)]
+
+
+@dataclass
+class Tally:
+    """Records, as their phones see them."""
+
+    acknowledged: int = 0
+    lost: int = 0
+    #: Those that are stored more than once.
+    duplicated: int = 0
+    #: Those among them that were sent only once, so that the Kafka client has repeated them.
+    duplicated_unasked: int = 0
+    resent: int = 0
+
+    def per_million(self, records: int) -> float:
+        return 1e6 * records / max(1, self.acknowledged)
 
 
 @dataclass
 class Audit:
-    #: Records, by the status that their batch got.
-    records: Counter[int] = field(default_factory=Counter)
-    #: Broken promises, by kind. Empty if all were kept.
+    with_key: Tally = field(default_factory=Tally)
+    without_key: Tally = field(default_factory=Tally)
+    #: Posts, by their status.
+    statuses: Counter[int] = field(default_factory=Counter)
+    #: Stored records, by the version of their schema.
+    versions: Counter[int] = field(default_factory=Counter)
+    #: Broken promises about records and statuses, by kind. Empty if all were kept.
     violations: Counter[str] = field(default_factory=Counter)
-    #: Records that got a 5xx and are stored all the same, or even twice, which is allowed.
-    stored_despite_failure: int = 0
-    repeated_despite_failure: int = 0
     slowest_s: float = 0.0
 
 
-@cache
-def _sender(key: bytes) -> str:
-    return avro_datum(OBSERVATION_KEY, key)["userId"]
+class _Stored:
+    """What Kafka holds of one phone."""
+
+    def __init__(self, phone: Phone) -> None:
+        self.phone = phone
+        sent = max((batch.numbers.stop for batch in phone.batches), default=0)
+        #: How often each number is stored, up to twice.
+        self.copies = bytearray(sent)
+        #: How far 0, 1, 2 and so on appear in order. Failed attempts may lie in between.
+        self.in_order = 0
+        self.upgraded_at = sent if phone.upgraded_at is None else phone.upgraded_at
+        # For old and new records: each frame that they may have, and what it adds to the value.
+        self.old_frame = framed(phone.topic.value_id, b"")
+        self.old, self.new = {self.old_frame: b""}, {}
+        if phone.new_id is not None:
+            new_frame, is_added = framed(phone.new_id, b""), phone.change == "added"
+            self.new[new_frame] = SENT_BATTERY if is_added else b""
+            if is_added:
+                self.old[new_frame] = DEFAULT_BATTERY
 
 
-def audit(attempts: Iterable[Attempt], messages: Iterable[Any]) -> Audit:
-    """`messages` must come in each partition's own order."""
+def audit(phones: Iterable[Phone], scan: Callable[[str], Iterable[Any]]) -> Audit:
+    """`scan` gives a topic's messages, in each partition's own order."""
     result = Audit()
-    wrong = result.violations
-    #: For each sender and number, its place among that sender's stored records.
-    places: defaultdict[str, dict[int, int]] = defaultdict(dict)
-    repeated: defaultdict[str, set[int]] = defaultdict(set)
-    for message in messages:
-        sender = _sender(message.key())
-        own = places[sender]
-        number = int(struct.unpack_from("<d", message.value(), 5)[0])
-        wrong["altered"] += message.value()[5:] != value_bytes(number)
-        if number in own:
-            repeated[sender].add(number)
-        own.setdefault(number, len(own))
-    latest: defaultdict[str, int] = defaultdict(lambda: -1)
-    for attempt in attempts:
-        found = [places[attempt.sender].pop(number, None) for number in attempt.numbers]
-        stored = [place for place in found if place is not None]
-        twice = len(repeated[attempt.sender].intersection(attempt.numbers))
-        refused = 400 <= attempt.status < 500
-        result.records[attempt.status] += len(found)
-        result.slowest_s = max(result.slowest_s, attempt.seconds)
-        wrong["no answer in time"] += attempt.status == NO_ANSWER
-        wrong["good batch blamed"] += refused and not attempt.spoiled
-        if refused or attempt.spoiled:
-            wrong["refused but stored"] += len(stored)
-            wrong["bad batch accepted"] += attempt.status == 200
-        elif attempt.status == 200:
-            wrong["lost"] += len(found) - len(stored)
-            wrong["stored twice"] += twice
-            for place in stored:
-                wrong["out of order"] += place < latest[attempt.sender]
-                latest[attempt.sender] = place
-        else:
-            result.stored_despite_failure += len(stored)
-            result.repeated_despite_failure += twice
-    wrong["never sent"] = sum(map(len, places.values()))
-    result.violations = +wrong
+    by_topic: defaultdict[str, dict[bytes, _Stored]] = defaultdict(dict)
+    for phone in phones:
+        whole_key = standard_bytes(OBSERVATION_KEY, key(phone.user, phone.source, phone.project))
+        by_topic[phone.topic.name][framed(phone.topic.key_id, whole_key)] = _Stored(phone)
+    for topic, by_key in by_topic.items():
+        _read(scan(topic), by_key, result)
+        for stored in by_key.values():
+            _judge(stored, result)
+    result.violations, result.versions = +result.violations, +result.versions
     return result
+
+
+def _read(messages: Iterable[Any], by_key: dict[bytes, _Stored], result: Audit) -> None:
+    wrong, versions = result.violations, [0, 0]
+    for message in messages:
+        stored, value = by_key.get(message.key()), message.value()
+        if stored is None:
+            wrong["foreign key"] += 1
+            continue
+        if value is None or len(value) < _HEAD.size:
+            wrong["altered"] += 1
+            continue
+        frame, time = _HEAD.unpack_from(value)
+        if not (0 <= time < len(stored.copies) and time.is_integer()):
+            wrong["refused but stored" if time < 0 else "never sent"] += 1
+            continue
+        number = int(time)
+        added = (stored.old if number < stored.upgraded_at else stored.new).get(frame)
+        if added is None:
+            wrong["wrong schema id"] += 1
+        elif value[_HEAD.size :] != _TAILS[number % PULSES] + added:
+            wrong["altered"] += 1
+        else:
+            versions[frame != stored.old_frame] += 1
+        stored.copies[number] = 2 if stored.copies[number] else 1
+        if number == stored.in_order:
+            stored.in_order += 1
+    result.versions.update({1: versions[0], 2: versions[1]})
+
+
+def _judge(stored: _Stored, result: Audit) -> None:
+    wrong = result.violations
+    tally = result.with_key if stored.phone.sends_retry_key else result.without_key
+    lost_before, acknowledged_to = tally.lost, 0
+    for batch in stored.phone.batches:
+        _judge_statuses(batch, result)
+        if batch.due_status != 200:
+            continue
+        start, stop = batch.numbers.start, batch.numbers.stop
+        if all(400 <= status < 500 for status in batch.statuses):
+            wrong["refused but stored"] += stop - start - stored.copies.count(0, start, stop)
+        if 200 <= batch.statuses[-1] < 300:
+            acknowledged_to, twice = stop, stored.copies.count(2, start, stop)
+            tally.acknowledged += stop - start
+            tally.lost += stored.copies.count(0, start, stop)
+            tally.duplicated += twice
+            if len(batch.statuses) > 1:
+                tally.resent += stop - start
+            else:
+                tally.duplicated_unasked += twice
+                wrong["stored twice for no reason"] += 0 if batch.disturbed else twice
+    wrong["lost"] += tally.lost - lost_before
+    # A lost record also ends the sequence, and is not counted again here.
+    wrong["out of order"] += tally.lost == lost_before and stored.in_order < acknowledged_to
+
+
+def _judge_statuses(batch: Batch, result: Audit) -> None:
+    result.statuses.update(batch.statuses)
+    result.slowest_s = max(result.slowest_s, batch.slowest_s)
+    for status in batch.statuses:
+        if status not in (batch.due_status, NO_ANSWER, *_OUTAGES):
+            result.violations[f"{status} in place of {batch.due_status}"] += 1

@@ -25,15 +25,11 @@ def kill_producer(rig: Rig, pick: random.Random) -> None:
 
 
 def fatal_producer_error(rig: Rig, pick: random.Random) -> None:
-    def count() -> int:
-        return rig.victim.log.read_text().count("Fatal producer error")
-
     def sprung() -> bool:
-        url = f"{rig.victim.url}/topics/{rig.trap.name}"
-        requests.post(url, json=rig.trap.batch(pulse()), headers=rig.site.headers(), timeout=10)
-        return count() > before
+        url, batch = f"{rig.victim.url}/topics/{rig.trap.name}", rig.trap.batch(pulse())
+        reply = requests.post(url, json=batch, headers=rig.site.headers(), timeout=30)
+        return "INVALID_TIMESTAMP" in reply.text
 
-    before = count()
     wait_for(sprung, "a fatal error")
 
 
@@ -82,7 +78,7 @@ def stop_registry_and_keys(rig: Rig, pick: random.Random) -> None:
 def reload_gateway(rig: Rig, pick: random.Random) -> None:
     old = rig.victim.processes()["web"]
     rig.victim.master.send_signal(signal.SIGHUP)
-    wait_for(lambda: not any(map(is_running, old)), "the old web workers to end")
+    wait_for(lambda: not any(map(is_running, old)), "the old web workers to end", 60)
 
 
 def terminate_gateway(rig: Rig, pick: random.Random) -> None:
@@ -104,8 +100,8 @@ def _end_and_restart(rig: Rig, pids: list[int], number: signal.Signals) -> int:
     family = descendants(rig.victim.master.pid)
     for pid in pids:
         os.kill(pid, number)
-    status = rig.victim.master.wait(20)
-    wait_for(lambda: not any(map(is_running, family)), "the gateway's processes to end")
+    status = rig.victim.master.wait(60)
+    wait_for(lambda: not any(map(is_running, family)), "the gateway's processes to end", 60)
     rig.victim.stop()
     rig.victim.start()
     return status

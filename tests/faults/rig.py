@@ -18,7 +18,12 @@ from tests.support.site import Site, Topic, pulse
 PARTITIONS = 6
 #: How long the Android app waits for an answer.
 CLIENT_TIMEOUT_S = 10
-RECOVERY_S = 5
+#: How long the harness waits for service to return.
+STUCK_S = 60
+
+
+class Stuck(Exception):
+    pass
 
 
 @dataclass(frozen=True)
@@ -35,24 +40,27 @@ class Rig:
     trap: Topic
 
     def await_service(self) -> float:
-        """The seconds until each gateway stores records in every partition. At most RECOVERY_S."""
+        """The seconds until each gateway stores records in every partition. Raises Stuck."""
         batch = self.probe.batch(*[pulse()] * PARTITIONS)
         for partition, record in enumerate(batch["records"]):
             record["partition"] = partition
         began = time.monotonic()
         for gateway in (self.victim, self.bystander):
             url, last = f"{gateway.url}/topics/{self.probe.name}", "no answer"
-            while (left_s := began + RECOVERY_S - time.monotonic()) > 0:
+            while (left_s := began + STUCK_S - time.monotonic()) > 0:
                 with suppress(requests.RequestException):
                     reply = requests.post(
-                        url, json=batch, headers=self.site.headers(), timeout=left_s
+                        url,
+                        json=batch,
+                        headers=self.site.headers(),
+                        timeout=min(left_s, CLIENT_TIMEOUT_S),
                     )
                     last = reply.text
                     if reply.ok:
                         break
                 time.sleep(0.05)
             else:
-                raise AssertionError(f"No service within {RECOVERY_S} s from {url}: {last}")
+                raise Stuck(f"No service within {STUCK_S} s from {url}: {last}")
         return time.monotonic() - began
 
 

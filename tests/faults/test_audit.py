@@ -4,37 +4,111 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.faults.audit import audit
-from tests.faults.traffic import Attempt, value_bytes
+from app.demo.issuer import Issuer
+from app.demo.registry import Registry
+from tests.faults.audit import Audit, audit
+from tests.faults.phone import NO_ANSWER, Batch, Phone, value_bytes
+from tests.faults.soak import BROKEN_PROMISE, TOO_SLOW, Soak, Step
+from tests.faults.traffic import Fleet, Traffic
+from tests.support.gateway import Gateway, wait_for
+from tests.support.kafka_mock import FaultyBroker
 from tests.support.samples import framed, standard_bytes
-from tests.support.site import OBSERVATION_KEY, key
+from tests.support.site import OBSERVATION_KEY, Site, key
 
-ATTEMPTS = [
-    Attempt("u-1", range(2), False, 200, 0.1),
-    Attempt("u-1", range(2, 3), True, 422, 0.1),
-    Attempt("u-1", range(3, 4), False, 504, 0.1),
+TOPIC = SimpleNamespace(name="t", key_id=1, value_id=2)
+OWN_KEY = framed(1, standard_bytes(OBSERVATION_KEY, key()))
+BATCHES = [
+    Batch(range(2), 200, (200,)),
+    Batch(range(-1, 0), 422, (503, 422)),
+    Batch(range(2, 4), 200, (504, 200)),
+    Batch(range(4, 5), 200, (504,)),
 ]
 
 
-def message(value):
-    data = value_bytes(value) if isinstance(value, int) else value
-    stored_key = framed(1, standard_bytes(OBSERVATION_KEY, key()))
-    return SimpleNamespace(key=lambda: stored_key, value=lambda: framed(2, data))
+def message(value, stored_key=OWN_KEY):
+    data = framed(2, value_bytes(value)) if isinstance(value, int) else value
+    return SimpleNamespace(key=lambda: stored_key, value=lambda: data)
+
+
+def audited(stored, batches=BATCHES, **members):
+    phone = Phone(TOPIC, "radar", "u-1", "s-1", batches=batches, **members)
+    return audit([phone], lambda _: [m if hasattr(m, "key") else message(m) for m in stored])
 
 
 @pytest.mark.parametrize(
     ("stored", "violations"),
     [
-        ([0, 1], {}),
-        ([0, 3, 1], {}),
-        ([0, 1, 3, 3], {}),
-        ([0], {"lost": 1}),
-        ([0, 1, 1], {"stored twice": 1}),
-        ([1, 0], {"out of order": 1}),
-        ([0, 1, 2], {"refused but stored": 1}),
-        ([0, 1, 9], {"never sent": 1}),
-        ([0, value_bytes(1) + b"!"], {"altered": 1}),
+        ([0, 1, 2, 3], {}),
+        ([0, 1, 3, 2, 3, 4, 2], {}),
+        ([0, 2, 3], {"lost": 1}),
+        ([0, 1, 1, 2, 3], {"stored twice for no reason": 1}),
+        ([1, 0, 2, 3], {"out of order": 1}),
+        ([0, 1, -1, 2, 3], {"refused but stored": 1}),
+        ([0, 1, 2, 3, 9], {"never sent": 1}),
+        ([0, 1, 2, framed(2, value_bytes(3) + b"!")], {"altered": 1}),
+        ([0, 1, 2, framed(9, value_bytes(3))], {"wrong schema id": 1}),
+        ([0, 1, 2, message(3, framed(9, OWN_KEY[5:]))], {"foreign key": 1, "lost": 1}),
     ],
 )
 def test_the_audit_names_what_is_wrong(stored, violations):
-    assert audit(ATTEMPTS, map(message, stored)).violations == violations
+    assert audited(stored).violations == violations
+
+
+@pytest.mark.parametrize(
+    ("change", "old", "new", "violations"),
+    [
+        ("added", (2, b""), (3, b"\x02"), {}),
+        ("added", (3, b"\x00"), (3, b"\x02"), {}),
+        ("added", (2, b""), (2, b""), {"wrong schema id": 1}),
+        ("added", (2, b""), (3, b"\x00"), {"altered": 1}),
+        ("renamed", (2, b""), (3, b""), {}),
+        ("renamed", (3, b""), (3, b""), {"wrong schema id": 1}),
+    ],
+)
+def test_the_audit_follows_a_schema_change(change, old, new, violations):
+    stored = [framed(id_, value_bytes(n) + tail) for n, (id_, tail) in enumerate((old, new))]
+    result = audited(stored, BATCHES[:1], change=change, new_id=3, upgraded_at=1)
+    assert result.violations == violations
+
+
+def test_a_status_that_is_neither_due_nor_an_outage_is_named():
+    batches = [Batch(range(1), 200, (401, 502, 200)), Batch(range(-1, 0), 403, (422,))]
+    assert audited([0], batches).violations == {"401 in place of 200": 1, "422 in place of 403": 1}
+
+
+def test_duplicates_are_counted_apart_for_phones_with_a_key():
+    result = audited([0, 1, 2, 2, 3], sends_retry_key=True)
+    assert result.with_key.per_million(result.with_key.duplicated) == 250_000
+    assert (result.with_key.resent, result.without_key.acknowledged) == (2, 0)
+
+
+def test_slowness_has_another_exit_code_than_a_lost_record():
+    quick, slow = ([Step(0, 0, "fault", recovery_s, 0, 0)] for recovery_s in (1, 6))
+    unanswered = audited([0], [Batch(range(1), 200, (NO_ANSWER, 200))])
+    assert Soak(quick, Audit()).exit_code() == 0
+    assert Soak(slow, Audit()).exit_code() == Soak(quick, unanswered).exit_code() == TOO_SLOW
+    assert Soak(slow, audited([])).exit_code() == BROKEN_PROMISE
+
+
+@pytest.mark.parametrize(
+    ("planted", "violations"),
+    [
+        ("nothing", set()),
+        ("schema id", {"wrong schema id"}),
+        ("project", {"foreign key", "lost"}),
+        ("source", {"foreign key", "lost"}),
+        ("500", {"500 in place of 200"}),
+        ("200 unstored", {"lost"}),
+        ("204 unstored", {"204 in place of 200", "lost"}),
+        ("twice", {"stored twice for no reason"}),
+    ],
+)
+def test_the_harness_catches_a_gateway_with_a_planted_fault(tmp_path, planted, violations):
+    env = {"PLANTED": planted, "WEB_CONCURRENCY": "1"}
+    with FaultyBroker() as broker, Registry() as registry, Issuer() as issuer:
+        site = Site(broker, registry, issuer)
+        gateway = Gateway(tmp_path, site.gateway_file(), env=env, app="tests.faults.planted:app")
+        traffic = Traffic(site, gateway.url, gateway.url, 1, Fleet(5, 2, (1, 10), 0.05))
+        with gateway, traffic:
+            wait_for(lambda: traffic.acknowledged_records() > 200, "enough records")
+        assert audit(traffic.phones, broker.read).violations.keys() == violations

@@ -1,6 +1,4 @@
-import os
 import random
-import signal
 
 import pytest
 import requests
@@ -16,12 +14,13 @@ from tests.support.site import pulse
 
 def under_load(rig, fault):
     """The statuses that good batches got. Every promise must hold, and service must return."""
-    with Traffic(rig.site, rig.url, seed=1) as traffic:
+    with Traffic(rig.site, rig.url, rig.bystander.url, seed=1) as traffic, traffic.disturbed():
         fault(rig, random.Random(1))
         rig.await_service()
         traffic.await_progress()
-    assert not audit(traffic.attempts, rig.kafka.scan(traffic.topic.name)).violations
-    return {attempt.status for attempt in traffic.attempts if not attempt.spoiled}
+    result = audit(traffic.phones, rig.kafka.scan)
+    assert not result.violations
+    return result.statuses.keys() - {403, 422}
 
 
 @pytest.mark.parametrize(
@@ -97,20 +96,7 @@ def test_a_kafka_that_is_down_or_absent_at_start_gives_503_or_504(rig, tmp_path)
 def test_a_short_seeded_soak_keeps_every_promise(rig):
     result = soak(rig, seed=2, seconds=20)
     assert not result.audit.violations
-    assert len(result.steps) > 1
-    assert result.audit.records[200] and result.audit.records[403] and result.audit.records[422]
-
-
-def test_the_harness_catches_a_gateway_that_answers_before_the_acknowledgement(rig, tmp_path):
-    with (
-        Gateway(tmp_path, rig.site.gateway_file(), app="tests.faults.eager:app") as eager,
-        Traffic(rig.site, eager.url, seed=1) as traffic,
-    ):
-        processes = eager.processes()
-        for pid in processes["producer"]:
-            os.kill(pid, signal.SIGSTOP)
-        traffic.await_progress()
-        for pid in processes["web"] + processes["producer"]:
-            os.kill(pid, signal.SIGKILL)
-        traffic.await_progress()
-    assert audit(traffic.attempts, rig.kafka.scan(traffic.topic.name)).violations["lost"] > 0
+    assert not result.stuck
+    assert result.audit.statuses.keys() >= {200, 403, 422}
+    assert result.audit.versions.keys() == {1, 2}
+    assert result.audit.with_key.acknowledged and result.audit.without_key.acknowledged

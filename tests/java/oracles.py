@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from tests.support.java import classpath, run_java
 
@@ -20,12 +21,23 @@ class Refused:
 
 def avro_bytes(cases: Iterable[tuple[str, str]]) -> list[bytes | Refused]:
     """Encode each (schema, datum), both JSON text, the datum in Avro's standard form."""
+    results = _ask_avro("encode", list(cases))
+    return [r if isinstance(r, Refused) else base64.b64decode(r) for r in results]
+
+
+def avro_meanings(cases: Iterable[tuple[str, bytes]]) -> list[Any]:
+    """Read each (schema, unframed bytes) with logical conversions on.
+
+    A record is a dict, an array a list, a map a list of pairs, and a scalar is text such as
+    "number 12.34" or "Instant 2023-11-14T22:13:20Z".
+    """
+    return _ask_avro("decode", [(text, base64.b64encode(data).decode()) for text, data in cases])
+
+
+def _ask_avro(action: str, cases: list[tuple[str, str]]) -> list[Any]:
     jars = classpath("org.apache.avro:avro:1.12.2")
-    output = run_java(_HERE / "AvroOracle.java", jars, stdin=json.dumps(list(cases)))
-    return [
-        base64.b64decode(result["bytes"]) if "bytes" in result else Refused(result["error"])
-        for result in json.loads(output)
-    ]
+    output = run_java(_HERE / "AvroOracle.java", jars, action, stdin=json.dumps(cases))
+    return [r["result"] if "result" in r else Refused(r["error"]) for r in json.loads(output)]
 
 
 def kafka_partitions(cases: Iterable[tuple[bytes, int]]) -> list[int]:

@@ -31,21 +31,37 @@ def new_quarantine(broker, **options):
     return name
 
 
+def scram_logins(security, **accounts):
+    """The `kafka` section. The producer and the admin client are the writer unless named."""
+    return {
+        client: {
+            "bootstrap.servers": security.scram_bootstrap,
+            "security.protocol": "SASL_PLAINTEXT",
+            "sasl.mechanism": "SCRAM-SHA-512",
+            "sasl.jaas.config": accounts.get(client, security.writer).jaas(),
+        }
+        for client in ("producer", "admin")
+    }
+
+
 class Operator:
     def __init__(self, directory, content):
         self.config = directory / f"{uuid.uuid4().hex[:8]}.yml"
         self.config.write_text(yaml.safe_dump(content))
 
-    def quarantine(self, *words):
-        arguments = ["quarantine", *words, str(self.config)]
-        return CliRunner().invoke(main, arguments, catch_exceptions=False, color=True)
+    def quarantine(self, *words, **options):
+        return self.run("quarantine", *words, **options)
+
+    def run(self, *words, **options):
+        arguments = [*words, str(self.config)]
+        return CliRunner().invoke(main, arguments, catch_exceptions=False, color=True, **options)
 
     def rows(self, *words):
         return [json.loads(line) for line in self.quarantine(*words, "--json").stdout.splitlines()]
 
-    def check(self, **options):
+    def check(self, *words, **options):
         options = options or {"stdin": subprocess.DEVNULL}
-        command = [SLUICEGATE, "check", str(self.config)]
+        command = [SLUICEGATE, "check", str(self.config), *words]
         result = subprocess.run(command, capture_output=True, text=True, timeout=90, **options)
         assert result.stderr == ""
         return result

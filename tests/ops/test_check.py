@@ -46,8 +46,8 @@ def test_a_sound_setup_passes_even_beside_a_running_gateway(site, check):
 
     assert result.returncode == 0
     assert [line.partition(":")[0] for line in lines(result, "ok")] == [
-        *("configuration", "kafka.admin", "kafka.producer", "registry", "keys"),
-        *("topics", "quarantine"),
+        *("configuration", "registry", "keys", "kafka.admin", "kafka.producer"),
+        *("topics", "quarantine", "schemas"),
     ]
 
 
@@ -67,9 +67,9 @@ def test_every_outage_is_reported_with_its_fix_and_no_secret(site, check):
 
     assert result.returncode == 1
     first, second, third = lines(result, "problem")
-    assert first.startswith("kafka.admin: Kafka cannot be reached") and "refused" in first
-    assert second.startswith(f"registry: http://{registry}:")
-    assert third == f"keys: http://{keys}/jwks: the connection failed"
+    assert first.startswith(f"registry: http://{registry}:")
+    assert second.startswith(f"keys: http://{keys}/jwks: cannot connect")
+    assert third.startswith("kafka.admin: Kafka cannot be reached") and "refused" in third
     for setting in ("bootstrap.servers", "kafka.serialization", "auth.publicKeyUrls"):
         assert setting in result.stdout
     assert "hunter2" not in result.stdout
@@ -102,12 +102,12 @@ def test_the_producers_own_address_is_tried(site, check):
 def test_topics_that_lack_schemas_are_listed(site, check):
     for name in ("bare", "_internal"):
         site.broker.create_topic(name)
-    keyless = site.topic(key=None).name
+    keyless, plain = site.topic(key=None).name, site.topic(key=None).name
 
-    result = check()
+    result = check({"topics": {plain: {"key": "string"}}})
 
-    assert "register bare-key and bare-value." in result.stdout
-    assert f"register {keyless}-key." in result.stdout
+    assert "topics: no value schema, so all posts get 422: bare" in result.stdout
+    assert f"no key schema, so posts with a key get 422: {keyless}\n" in result.stdout
     assert "_internal" not in result.stdout
 
 

@@ -5,21 +5,21 @@ import re
 import click
 import pytest
 
-from app.ops import cli, log
+from app.ops import log
 from app.proxy import failures
+from app.quarantine import cli
 from tests.support.gateway import ROOT
 
 PAGE = (ROOT / "docs" / "operations.md").read_text()
 
 
 def test_every_check_has_a_row_with_its_status():
-    kinds = {*failures._BY_TYPE.values(), *failures._BY_CAUSE.values(), failures._UNKNOWN}
     rows = re.findall(r"^\| ([\d, ]+) \| (.+?) \|", PAGE, re.MULTILINE)
 
-    def is_listed(kind):
-        return any(str(kind.status) in row[0] and f"`{kind.check}`" in row[1] for row in rows)
+    def is_listed(check, status):
+        return any(str(status.http) in row[0] and f"`{check}`" in row[1] for row in rows)
 
-    assert [kind.check for kind in kinds if not is_listed(kind)] == []
+    assert [item for item in failures.STATUSES.items() if not is_listed(*item)] == []
 
 
 def alerts():
@@ -30,11 +30,14 @@ def log_members():
     return log._Line.__struct_fields__
 
 
-def options():
+def test_the_quarantine_page_names_every_option():
+    page = (ROOT / "docs" / "quarantine.md").read_text()
     parameters = [p for command in cli.quarantine.commands.values() for p in command.params]
-    return [parameter.opts[0] for parameter in parameters if isinstance(parameter, click.Option)]
+    names = [parameter.opts[0] for parameter in parameters if isinstance(parameter, click.Option)]
+
+    assert names and [name for name in names if f"`{name}" not in page] == []
 
 
-@pytest.mark.parametrize("names", [alerts, log_members, options])
+@pytest.mark.parametrize("names", [alerts, log_members])
 def test_the_page_names_all(names):
     assert names() and [name for name in names() if f"`{name}`" not in PAGE] == []

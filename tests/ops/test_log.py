@@ -2,9 +2,18 @@ import json
 
 import pytest
 
+from app import create_app
 from app.demo.issuer import Issuer
+from app.pool import own_pool, pool_config
 from tests.ops.operator import new_quarantine
-from tests.support.site import key, pulse
+from tests.support.kafka_mock import FaultyBroker
+from tests.support.site import Site, key, pulse
+from workers.log import REQUEST_LOGGER, flush_logs
+
+
+def logged(capfd):
+    flush_logs()
+    return capfd.readouterr()
 
 
 @pytest.fixture
@@ -14,9 +23,9 @@ def post(site, topic, make_client, capfd):
     def post(body, *, to=topic.name, headers=None, sections=None, **claims):
         headers = site.headers(**claims) | (headers or {})
         client = make_client(**sections or {})
-        capfd.readouterr()
+        logged(capfd)
         reply = client.post(f"/kafka/topics/{to}", data=json.dumps(body), headers=headers)
-        out, err = capfd.readouterr()
+        out, err = logged(capfd)
         assert out.removesuffix("\n").isprintable() and len(out.encode()) <= 4096
         assert headers["Authorization"].rpartition(".")[2] not in out + err
         assert "private" not in out + err
@@ -26,9 +35,10 @@ def post(site, topic, make_client, capfd):
 
 
 def test_a_post_is_one_line_with_the_id_of_its_reply(post, topic):
-    reply, line = post(topic.batch(pulse(), pulse(note="private")))
+    reply, line = post(topic.batch(pulse(), pulse()), headers={"User-Agent": "app/1"}, jti="j-1")
 
-    assert line.pop("time").endswith("Z") and line.pop("ms") >= 0
+    assert line.pop("time").endswith("Z") and line.pop("ms") >= line.pop("kafka_ms", 0)
+    first = reply.json["offsets"][0]
     assert line == {
         "request_id": reply.headers["X-Request-Id"],
         "method": "POST",
@@ -38,9 +48,33 @@ def test_a_post_is_one_line_with_the_id_of_its_reply(post, topic):
         "project": "radar",
         "user": "u-1",
         "source": "s-1",
+        "client_id": "demo",
+        "token_id": "j-1",
+        "user_agent": "app/1",
         "records": 2,
-        "ignored": 1,
+        "offsets": [[first["partition"], 0, 1, 2]],
     }
+
+
+def test_a_programs_own_handler_gets_the_line_too(post, topic, caplog, monkeypatch):
+    post(topic.batch(pulse()))
+    monkeypatch.setattr(REQUEST_LOGGER, "handlers", [*REQUEST_LOGGER.handlers, caplog.handler])
+    caplog.clear()
+
+    _, line = post(topic.batch(pulse()))
+
+    assert line in [json.loads(r.getMessage()) for r in caplog.records if r.name == "app.requests"]
+
+
+def test_a_programs_own_filter_is_applied(post, topic, monkeypatch):
+    def hide_user(record):
+        record.msg = record.msg.replace("u-1", "hidden")
+        return True
+
+    monkeypatch.setattr(REQUEST_LOGGER, "filters", [hide_user])
+    monkeypatch.setattr(REQUEST_LOGGER, "handlers", REQUEST_LOGGER.handlers[:1])
+
+    assert post(topic.batch(pulse()))[1]["user"] == "hidden"
 
 
 def test_a_refusal_names_the_owner_of_the_bad_record_the_check_and_the_path(post, topic):
@@ -98,20 +132,30 @@ def test_a_clients_text_stays_text(post, topic):
 
 def test_the_longest_line_still_reaches_a_pipe_whole(post, topic):
     noise = "\x01" * 500
-    field = {"name": noise, "type": "double"}
-    for _ in range(5):
-        field = {"name": noise, "type": {"type": "record", "name": f"R{_}", "fields": [field]}}
-    schema = json.loads(json.dumps(topic.value_schema))
-    schema["fields"].append(field)
-    value = "x"
-    for _ in range(6):
-        value = {noise: value}
-    batch = topic.batch(pulse() | value, key=key(noise, noise, noise))
-    batch |= {"value_schema_id": None, "value_schema": json.dumps(schema)}
+    batch = topic.batch(pulse(**{noise: 1}), key=key(noise, noise, noise))
+    claims = {"sub": noise + "2", "client_id": noise, "jti": noise}
 
-    _, line = post(batch, sub=noise + "2", authorities=["ROLE_SYS_ADMIN"])
+    _, line = post(batch, headers={"User-Agent": noise}, authorities=["ROLE_SYS_ADMIN"], **claims)
 
-    assert line["check"] == "invalid_record" and line["path"].startswith("records[0].value.\x01")
+    assert line["check"] == "invalid_record" and line["path"].startswith("records[0].value")
+    assert {line[name][0] for name in ("user", "client_id", "user_agent")} == {"\x01"}
+
+
+def test_the_offsets_of_many_partitions_stay_within_the_line(site, tmp_path, capfd):
+    with FaultyBroker() as broker:
+        topic = Site(broker, site.registry, site.issuer).topic(partitions=300)
+        batch = topic.batch(pulse())
+        batch["records"] = [batch["records"][0] | {"partition": at % 300} for at in range(600)]
+        settings = Site(broker, site.registry, site.issuer).settings(tmp_path)
+        with own_pool(pool_config(settings)) as kafka:
+            client = create_app(settings, kafka).test_client()
+            client.post(f"/kafka/topics/{topic.name}", json=batch, headers=site.headers())
+
+    out = logged(capfd).out
+    line = json.loads(out)
+    assert len(out) <= 4096
+    assert line["offsets"][:2] == [[0, 0, 1, 2], [1, 0, 1, 2]]
+    assert len(line["offsets"]) + line["more_partitions"] == 300
 
 
 def test_a_streams_line_comes_at_its_end_and_counts_refusals(site, topic, make_client, capfd):
@@ -122,9 +166,10 @@ def test_a_streams_line_comes_at_its_end_and_counts_refusals(site, topic, make_c
     with make_client().post(url, data=body, headers=headers) as reply:
         assert len(reply.text.splitlines()) == 3
 
-    out = capfd.readouterr().out
+    out = logged(capfd).out
     line = json.loads(out)
     assert (line["records"], line["refused"], line["check"]) == (3, 2, "invalid_record")
+    assert [numbers[1:] for numbers in line["offsets"]] == [[0, 0, 1]]
     assert "private" not in out
 
 
@@ -137,6 +182,6 @@ def test_an_expired_token_names_its_user_only_if_it_is_genuine(
     token = (site.issuer if genuine else Issuer()).token(sub="u-7", exp=1)
     reply = client.get("/kafka/topics", headers={"Authorization": f"Bearer {token}"})
 
-    line = json.loads(capfd.readouterr().out.splitlines()[-1])
+    line = json.loads(logged(capfd).out.splitlines()[-1])
     assert (line["status"], line.get("user")) == (401, user)
     assert "u-7" not in reply.text

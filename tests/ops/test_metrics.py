@@ -28,6 +28,7 @@ class Watched:
             server={"metricsAddress": f"127.0.0.1:{self.port}"},
             kafka={"producers": 2, "schemaRefresh": 1},
             quarantine={"topic": new_quarantine(site.broker)},
+            topics={self.topic.name: {"unknownMembers": "drop"}},
         )
         self.gateway = Gateway(directory, content)
         self.headers = site.headers()

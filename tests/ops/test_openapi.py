@@ -25,9 +25,9 @@ serializer.alias("application/vnd.radarbase.avro.v1+binary", "application/octet-
 """
 
 
-def test_every_route_is_described(settings_with, pool):
+def test_every_route_is_described(settings_with, kafka):
     served = set()
-    for rule in create_app(settings_with(), pool).url_map.iter_rules():
+    for rule in create_app(settings_with(), kafka).url_map.iter_rules():
         path = re.sub(r"<(?:[^>]*:)?(\w+)>", r"{\1}", rule.rule.removeprefix("/kafka"))
         implied = {"HEAD", "OPTIONS"} if rule.methods != {"OPTIONS"} else set()
         served |= {(path, method.lower()) for method in rule.methods - implied}
@@ -66,7 +66,7 @@ def narrowed():
     batch = schemas["Batch"]["properties"]
     batch |= {"key_schema_id": {"const": 1}, "value_schema_id": {"const": 2}}
     batch["records"]["items"] = {"type": "object", "properties": record, "required": list(record)}
-    schemas["StreamRecord"]["required"].append("key")
+    schemas["StreamRecord"]["required"] = list(record)
     for side, data in record.items():
         holder = {"type": "object", "properties": {"data": data}, "required": ["data"]}
         schemas["StreamRecord"]["properties"][side] = holder

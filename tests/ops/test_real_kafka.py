@@ -1,27 +1,12 @@
-"""What the embedded broker cannot show: logins, rights, topic settings and a large topic."""
-
-import json
-import subprocess
-import sys
+"""What the embedded broker cannot show: logins, rights and topic settings."""
 
 import pytest
-import requests
-from confluent_kafka import Producer, TopicPartition, admin
+from confluent_kafka import admin
 
-from tests.ops.operator import SLUICEGATE, Operator, heart_rate, new_quarantine
-from tests.support.gateway import Gateway
+from tests.ops.operator import Operator, new_quarantine, scram_logins
 from tests.support.kafka import Cluster
 from tests.support.kafka_security import Account
-from tests.support.samples import avro_bytes, avro_datum, framed
-from tests.support.site import Site, pulse
-
-TEXT_TIME = heart_rate(time="string")
-# A child inherits its parent's peak, so a small process must be the one to start the command.
-PEAK_KIB = (
-    "import resource, subprocess, sys;"
-    "subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True);"
-    "print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)"
-)
+from tests.support.site import Site
 
 
 @pytest.fixture(scope="module")
@@ -32,34 +17,12 @@ def real(site, tmp_path_factory):
 
 @pytest.fixture
 def operator_of(real, tmp_path):
-    def operator_of(held, **accounts):
-        kafka = {
-            client: {
-                "bootstrap.servers": real.broker.security.scram_bootstrap,
-                "security.protocol": "SASL_PLAINTEXT",
-                "sasl.mechanism": "SCRAM-SHA-512",
-                "sasl.jaas.config": accounts.get(client, real.broker.security.writer).jaas(),
-            }
-            for client in ("producer", "admin")
-        }
-        return Operator(tmp_path, real.gateway_file(kafka=kafka, quarantine={"topic": held}))
+    def operator_of(held, *, accept_expiry=False, **accounts):
+        kafka = scram_logins(real.broker.security, **accounts)
+        quarantine = {"topic": held, "acceptExpiry": accept_expiry}
+        return Operator(tmp_path, real.gateway_file(kafka=kafka, quarantine=quarantine))
 
     return operator_of
-
-
-def hold(real, held, topic, times):
-    """Write entries in the documented format."""
-    producer = Producer({"bootstrap.servers": real.broker.bootstrap})
-    key = framed(topic.key_id, avro_bytes(topic.key_schema, {"userId": "u", "sourceId": "s"}))
-    for index, time in enumerate(times):
-        entry = {"type": "quarantined", "format": 1, "topic": topic.name, "request_id": "r"}
-        entry |= {"index": index, "time_ms": 1, "path": "p", "reason": "r"}
-        producer.produce(held, json.dumps(entry | {"json": json.dumps(pulse(time))}), key)
-    assert producer.flush(120) == 0
-
-
-def stored_times(topic):
-    return [avro_datum(TEXT_TIME, message.value())["time"] for message in topic.messages()]
 
 
 def allow(real, account, topic, operation):
@@ -74,80 +37,6 @@ def allow(real, account, topic, operation):
     )
     client = admin.AdminClient({"bootstrap.servers": real.broker.bootstrap})
     client.create_acls([binding])[binding].result(30)
-
-
-def test_a_record_goes_from_a_post_through_quarantine_to_its_topic(real, operator_of, tmp_path):
-    topic, held = real.topic(), new_quarantine(real.broker, partitions=3)
-    with Gateway(tmp_path, real.gateway_file(quarantine={"topic": held})) as gateway:
-        body = json.dumps(topic.batch(pulse("a"), pulse("b")))
-        requests.post(
-            f"{gateway.url}/topics/{topic.name}", body, headers=real.headers(), timeout=30
-        )
-    real.registry.register(f"{topic.name}-value", TEXT_TIME)
-    operator = operator_of(held)
-
-    assert [operator.quarantine("replay").exit_code for _ in range(2)] == [0, 0]
-    assert stored_times(topic) == ["a", "b"]
-
-
-def test_markers_still_count_after_older_records_are_deleted(real, operator_of):
-    topic, held = real.topic(TEXT_TIME), new_quarantine(real.broker)
-    hold(real, held, topic, ["a", "b", "c", [], "d"])
-    operator = operator_of(held)
-    operator.quarantine("replay")
-    client = admin.AdminClient({"bootstrap.servers": real.broker.bootstrap})
-    (deleted,) = client.delete_records([TopicPartition(held, 0, 2)]).values()
-    deleted.result(30)
-
-    assert [row["entry"] for row in operator.rows("list")] == ["0:3"]
-
-
-def test_an_entry_is_marked_only_once_its_record_is_stored(real, operator_of):
-    topic, held = real.topic(TEXT_TIME), new_quarantine(real.broker)
-    hold(real, held, topic, ["a"])
-    limited = real.broker.security.describer
-    operator = operator_of(held, producer=limited, admin=limited)
-
-    unread = operator.quarantine("list")
-    assert unread.exit_code == 1 and "authorization failed" in unread.stderr
-
-    # Reading takes no right to a consumer group.
-    allow(real, limited, held, admin.AclOperation.READ)
-    # Kafka starts an idempotent producer only for an account that may write somewhere.
-    allow(real, limited, "elsewhere", admin.AclOperation.WRITE)
-    unsent = operator.quarantine("replay")
-    assert unsent.exit_code == 1 and "authorization failed" in unsent.stderr
-    assert (stored_times(topic), len(operator.rows("list"))) == ([], 1)
-
-    allow(real, limited, topic.name, admin.AclOperation.WRITE)
-    unmarked = operator.quarantine("replay")
-    assert unmarked.exit_code == 1 and "stored but not marked" in unmarked.stderr
-    assert (stored_times(topic), len(operator.rows("list"))) == (["a"], 1)
-
-
-def test_a_record_too_large_for_its_topic_is_left(real, operator_of):
-    topic = real.topic(TEXT_TIME, config={"max.message.bytes": 2000})
-    held = new_quarantine(real.broker)
-    hold(real, held, topic, ["a" * 1000, "b" * 3000, "c" * 1000, "d" * 1000])
-
-    rows = operator_of(held).rows("replay")
-
-    assert "holds records of at most" in rows[1]["why"]
-    assert [time[0] for time in stored_times(topic)] == ["a", "c", "d"]
-
-
-@pytest.mark.parametrize("command", ["list", "replay"])
-def test_memory_does_not_grow_with_the_topic(real, operator_of, command):
-    def peak_mib(entries):
-        topic, held = real.topic(TEXT_TIME), new_quarantine(real.broker)
-        hold(real, held, topic, ["x" * 10_000] * entries)
-        words = [SLUICEGATE, "quarantine", command, str(operator_of(held).config)]
-        result = subprocess.run([sys.executable, "-c", PEAK_KIB, *words], capture_output=True)
-        assert f": {entries}.".encode() in result.stderr
-        return int(result.stdout) / 1024
-
-    # The larger topic holds 100 MB more.
-    assert peak_mib(11_000) < peak_mib(1000) + 30
 
 
 @pytest.mark.parametrize("client", ["admin", "producer"])
@@ -165,7 +54,8 @@ def test_check_names_the_client_whose_login_is_refused(real, operator_of, client
     ("config", "status", "said"),
     [
         ({"cleanup.policy": "compact"}, 1, "is compacted"),
-        ({"retention.ms": 604_800_000}, 0, "after 7 days"),
+        ({"retention.ms": 604_800_000}, 1, "quarantine.acceptExpiry is not set"),
+        ({"retention.ms": -1, "retention.bytes": 10**9}, 1, "expires its entries"),
         ({"retention.ms": -1}, 0, "ok       quarantine"),
     ],
 )
@@ -173,6 +63,47 @@ def test_check_says_if_kafka_would_discard_entries(real, operator_of, config, st
     result = operator_of(new_quarantine(real.broker, config=config)).check()
 
     assert result.returncode == status and said in result.stdout
+
+
+def test_check_still_warns_of_an_expiry_that_was_accepted(real, operator_of):
+    held = new_quarantine(real.broker, config={"retention.ms": 604_800_000})
+
+    result = operator_of(held, accept_expiry=True).check()
+
+    assert result.returncode == 0 and f"entries of {held} after 7 days" in result.stdout
+
+
+def test_check_names_the_topics_whose_limits_the_account_cannot_read(real, operator_of):
+    shown, hidden = real.topic(), real.topic()
+    held = new_quarantine(real.broker, config={"retention.ms": -1})
+    limited = real.broker.security.describer
+    allow(real, limited, shown.name, admin.AclOperation.DESCRIBE_CONFIGS)
+
+    report = operator_of(held, admin=limited).check("--all").stdout
+
+    (warning,) = [line for line in report.splitlines() if "cannot read the limits of" in line]
+    named = set(warning.partition("limits of ")[2].split(", "))
+    assert hidden.name in named and shown.name not in named
+    assert f"problem  quarantine: the topic {held} may expire" in report
+
+
+def test_check_says_what_the_shared_topics_lack(real, operator_of):
+    limited = real.broker.security.describer
+    allow(real, limited, "_sluicegate_retries", admin.AclOperation.WRITE)
+    real.broker.create_topic("_sluicegate_retries")
+    real.broker.create_topic("_sluicegate_blocks", config={"retention.ms": 604_800_000})
+    client = admin.AdminClient({"bootstrap.servers": real.broker.bootstrap})
+    try:
+        expiring = operator_of(None).check().stdout
+        denied = operator_of(None, admin=limited, producer=limited).check().stdout
+    finally:
+        client.delete_topics(["_sluicegate_blocks"])["_sluicegate_blocks"].result(30)
+    missing = operator_of(None).check().stdout
+
+    assert "problem  shared topics: Kafka deletes old records of _sluicegate_blocks" in expiring
+    assert "kafka.admin may not read: _sluicegate_blocks, _sluicegate_retries\n" in denied
+    assert "kafka.producer may not write: _sluicegate_blocks\n" in denied
+    assert "missing, or hidden from kafka.admin: _sluicegate_blocks" in missing
 
 
 def test_check_names_the_topics_that_the_producer_may_not_write(real, operator_of):

@@ -155,20 +155,15 @@ def test_a_record_set_that_the_token_cannot_complete_is_refused(caller, topic, c
     assert topic.messages() == []
 
 
-def test_members_outside_the_key_schema_grant_nothing(site, caller):
-    topic = site.topic(key=record_schema(device="string"))
-
-    assert (
-        refusal(caller.post(topic, topic.batch(pulse(), key=key() | {"device": "d"}))) == FORBIDDEN
-    )
-    assert topic.messages() == []
-
-
-def test_members_that_mapping_drops_grant_nothing(site, caller):
+@pytest.mark.parametrize(("unknown", "status"), [("refuse", 422), ("drop", 403)])
+def test_members_outside_the_key_schema_grant_nothing(site, make_caller, unknown, status):
     topic = site.topic(key=record_schema(device=("string", "d")))
-    batch = topic.batch(pulse(), key_schema_id=None, key_schema=json.dumps(OBSERVATION_KEY))
+    caller = make_caller(topics={topic.name: {"unknownMembers": unknown}})
+    by_id = topic.batch(pulse(), key=key() | {"device": "d"})
+    inline = topic.batch(pulse(), key_schema_id=None, key_schema=json.dumps(OBSERVATION_KEY))
 
-    assert refusal(caller.post(topic, batch)) == FORBIDDEN
+    assert caller.post(topic, by_id).status_code == status
+    assert caller.post(topic, inline).status_code in (403, 422)
     assert topic.messages() == []
 
 
@@ -185,13 +180,13 @@ def test_the_defaults_of_an_inline_key_schema_are_checked(caller, topic, field, 
     assert topic.messages() == []
 
 
-def test_of_a_repeated_member_the_one_that_is_stored_is_checked(caller, topic):
+def test_a_repeated_member_cannot_hide_a_foreign_user(caller, topic):
     text = json.dumps(topic.batch(pulse()))
     own, foreign = '"userId": "u-1"', '"userId": "u-2"'
 
-    assert caller.post(topic, text.replace(own, f"{own}, {foreign}")).status_code == 403
-    assert caller.post(topic, text.replace(own, f"{foreign}, {own}")).status_code == 200
-    assert topic.keys() == [STORED_KEY]
+    assert caller.post(topic, text.replace(own, f"{own}, {foreign}")).status_code == 422
+    assert caller.post(topic, text.replace(own, f"{foreign}, {own}")).status_code == 422
+    assert topic.messages() == []
 
 
 def test_a_key_with_further_fields_is_checked_alike_but_cannot_come_from_a_record_set(site, caller):

@@ -2,7 +2,6 @@ import json
 
 import pytest
 
-from app.ingest.publisher import Publisher
 from tests.proxy.caller import record_schema, refusal
 from tests.support.site import key, pulse
 
@@ -143,13 +142,13 @@ def test_the_token_then_the_scope_then_the_topic_are_checked_before_the_body(cal
     assert status(topic.name) == 400
 
 
-def test_an_unforeseen_failure_is_a_500_that_tells_nothing(caller, topic, monkeypatch, caplog):
-    def fail(self, submission, post):
-        raise ValueError(post.body)
+def test_an_unforeseen_failure_is_a_500_that_tells_nothing(caller, kafka, topic, caplog):
+    def fail(batch, deadline):
+        raise ValueError("pri" + "vate")
 
-    monkeypatch.setattr(Publisher, "publish", fail)
+    kafka.produce = fail
 
-    reply = caller.post(topic, topic.batch(pulse(note="private")))
+    reply = caller.post(topic, topic.batch(pulse()))
 
     assert refusal(reply) == (500, "unknown", 500)
     assert "ValueError" in caplog.text and "private" not in reply.text + caplog.text

@@ -16,6 +16,7 @@ V1, V2, V3 = (f"application/vnd.kafka.v{version}+json" for version in (1, 2, 3))
         "application/vnd.kafka.avro.v2+json",
         "application/vnd.kafka.avro.v3+json",
         "Application/JSON ; charset=UTF-8",
+        "*/*",
         None,
     ],
 )
@@ -56,6 +57,7 @@ def test_other_types_are_refused_before_the_token_is_asked_for(caller, topic, co
         (None, V2),
         ("", V2),
         ("*/*", V2),
+        ("*", V2),
         ("application/*", V2),
         (V1, V1),
         (V3, V3),

@@ -46,6 +46,7 @@ def test_good_records_are_stored_and_bad_ones_held(post, site, topic, held):
     assert "soon" not in reply.text
     first, second = entries(site, held)
     assert first.pop("time_ms") > 1.7e12
+    assert first.pop("token").keys() == {"client_id", "issued_at_epoch_s"}
     assert first == {
         "type": "quarantined",
         "format": 1,
@@ -163,11 +164,38 @@ def test_a_stream_refuses_a_bad_record_and_holds_nothing(client, site, topic, he
 
 
 @pytest.mark.parametrize("text", ["cut \ud83d", "\ude42\ud83d", "\\\ud83d 🙂 \\ud83d"])
-def test_text_with_half_a_surrogate_pair_is_held_as_it_was_sent(post, site, topic, held, text):
-    reply = post(topic.batch(pulse(1, note="🙂 \\ud83d"), pulse(2, note=text)))
+def test_a_record_with_an_unknown_member_is_held_whole_as_it_was_sent(
+    post, site, topic, held, text
+):
+    reply = post(topic.batch(pulse(1), pulse(2, note=text)))
 
     assert reply.status_code == 200
     assert topic.values() == [pulse(1)]
     (entry,) = entries(site, held)
-    assert entry["json"] == json.dumps(pulse(2, note=text))
-    assert entry["reason"].startswith("records[1].value: expected text with no half")
+    assert (entry["json"], entry["path"]) == (
+        json.dumps(pulse(2, note=text)),
+        "records[1].value.note",
+    )
+
+
+@pytest.mark.parametrize(
+    ("limits", "accept_expiry", "status"),
+    [
+        ({"retention_ms": 604_800_000}, False, 503),
+        ({"retention_bytes": 10**9}, False, 503),
+        ({"known": False}, False, 503),
+        ({"needs_key": True}, False, 503),
+        ({"needs_key": True}, True, 503),
+        ({"retention_ms": 604_800_000}, True, 200),
+        ({"known": False}, True, 200),
+    ],
+)
+def test_no_200_rests_on_a_topic_that_loses_entries(
+    site, topic, make_caller, limits, accept_expiry, status
+):
+    held = new_quarantine(site.broker, **limits)
+    caller = make_caller(quarantine={"topic": held, "acceptExpiry": accept_expiry})
+
+    assert caller.post(topic, topic.batch(pulse(1), pulse("x"))).status_code == status
+    assert len(topic.messages()) == len(entries(site, held)) == (status == 200)
+    assert caller.post(topic, topic.batch(pulse(2))).status_code == 200

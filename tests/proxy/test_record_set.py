@@ -2,7 +2,7 @@ import pytest
 
 from tests.proxy.caller import STORED_KEY, pulse_bytes, record_schema, refusal
 from tests.support.samples import framed, record_set
-from tests.support.site import BINARY, pulse
+from tests.support.site import BINARY
 
 #: Versions 1 and 1, no project, no user, source "s-1".
 HEADER = b"\x02\x02\x00\x00\x06s-1"
@@ -61,14 +61,6 @@ def test_items_may_come_in_counted_and_sized_blocks(caller, counts):
 def test_an_empty_set_is_accepted(caller, counts):
     assert caller.post(counts, record_set([]), BINARY).status_code == 200
     assert counts.messages() == []
-
-
-def test_bytes_after_an_items_value_are_dropped_and_counted(caller, topic):
-    body = record_set([pulse_bytes(1), pulse_bytes(2) + b"unchecked"])
-
-    assert caller.post(topic, body, BINARY).status_code == 200
-    assert topic.values() == [pulse(1), pulse(2)]
-    assert caller.post(topic, body, BINARY, path="/validate").json["ignored_count"] == 1
 
 
 @pytest.mark.parametrize(

@@ -2,12 +2,14 @@
 
 import base64
 import json
+import socket
 
 import pytest
 
 from app.demo.registry import Registry
-from tests.proxy.caller import entries, record_schema, refusal, v3_record
-from tests.support.site import Site, pulse
+from tests.proxy.caller import entries, pulse_bytes, record_schema, refusal, v3_record
+from tests.support.samples import record_set
+from tests.support.site import BINARY, Site, pulse
 
 OUTAGE = (502, "bad_gateway", 50002)
 LOGIN = "gate:p@ss:wörd"
@@ -21,9 +23,11 @@ class Protected(Registry):
 
 
 class Referring(Registry):
-    """Every schema that names `test.Unit` gets it from the subject `unit`."""
+    """Every schema that names `test.Unit` gets it from the soft-deleted subject `unit`."""
 
     def answer(self, request):
+        if "unit" in request.path and request.query != "deleted=true":
+            return 404, {"error_code": 40401}
         status, body = super().answer(request)
         if isinstance(body, dict) and '"test.Unit"' in body.get("schema", ""):
             body["references"] = [{"name": "test.Unit", "subject": "unit", "version": 1}]
@@ -104,3 +108,25 @@ def test_references_are_followed(site, make_caller):
         caller.post(topic, topic.batch({"unit": "KG", "count": 3}))
 
     assert [message.value()[5:] for message in topic.messages()] == [b"\x02\x06"]
+
+
+def test_one_429_is_tried_again(site, make_caller):
+    class Busy(Registry):
+        busy = True
+
+        def answer(self, request):
+            was_busy, self.busy = self.busy, False
+            return (429, {}) if was_busy else super().answer(request)
+
+    with Busy() as registry:
+        topic = topic_in(site, registry)
+        body = record_set([pulse_bytes()])
+        assert make_caller(kafka=using(registry.url)).post(topic, body, BINARY).status_code == 200
+
+
+def test_a_stalled_first_url_does_not_hide_a_healthy_second(site, make_caller, topic):
+    with socket.create_server(("127.0.0.1", 0)) as stalled:
+        urls = [f"http://127.0.0.1:{stalled.getsockname()[1]}", site.registry.url]
+        reply = make_caller(kafka=using(urls)).post(topic, record_set([pulse_bytes()]), BINARY)
+
+    assert reply.status_code == 200

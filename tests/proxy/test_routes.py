@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from app.ingest.cache import ABSENCE_S
+from app.publish.topics import FRESH_S
 from tests.proxy.caller import refusal, v3_record
 from tests.support.site import pulse
 
@@ -179,7 +179,7 @@ def test_routes_lie_under_the_path_of_the_base_uri(site, make_client, topic, pre
 def test_a_new_topic_takes_records_once_its_absence_has_aged(site, caller):
     listed = caller.get("/topics").json
     topic = site.topic()
-    time.sleep(ABSENCE_S)
+    time.sleep(FRESH_S)
 
     assert topic.name not in listed
     assert caller.post(topic, topic.batch(pulse())).status_code == 200

@@ -47,11 +47,11 @@ def test_a_body_in_another_encoding_is_refused_with_the_one_that_is_needed(site,
 
 
 @pytest.mark.parametrize("form", FORMS)
-def test_a_saved_settings_file_means_what_a_clean_one_does(site, pool, topic, tmp_path, form):
+def test_a_saved_settings_file_means_what_a_clean_one_does(site, kafka, topic, tmp_path, form):
     content = site.gateway_file(auth={"resourceName": "rés_gateway"})
     path = tmp_path / "gateway.yml"
     path.write_bytes(FORMS[form](yaml.safe_dump(content, allow_unicode=True)).encode())
-    caller = Caller(site, create_app(load_settings(path, environ={}), pool).test_client())
+    caller = Caller(site, create_app(load_settings(path, environ={}), kafka).test_client())
 
     assert caller.post(topic, topic.batch(pulse())).status_code == 401
     assert caller.post(topic, topic.batch(pulse()), aud="rés_gateway").status_code == 200

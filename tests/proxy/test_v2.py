@@ -87,8 +87,10 @@ def test_the_key_schema_of_a_batch_without_keys_is_not_looked_up(site, caller):
     assert (reply.status_code, reply.json["key_schema_id"]) == (200, None)
 
 
-def test_other_members_are_ignored_and_no_headers_are_stored(caller, topic):
-    batch = topic.batch(records=[record(1, headers=[{"name": "a"}])], comment="hello")
+def test_headers_are_stored_with_their_own_records(caller, topic):
+    headers = [{"name": "a"}, {"name": "origin", "value": "d2F0Y2g="}]
+    records = [record(1, headers=headers), record(2, headers=headers), record(3)]
 
-    assert caller.post(topic, batch).status_code == 200
-    assert [message.headers() for message in topic.messages()] == [None]
+    assert caller.post(topic, topic.batch(records=records, comment="hello")).status_code == 200
+    stored = [("a", None), ("origin", b"watch")]
+    assert [message.headers() for message in topic.messages()] == [stored, stored, None]

@@ -39,6 +39,7 @@ def test_a_valid_batch_passes_and_is_not_written(validate, site, topic):
             "ignored": [],
             "ignored_count": 0,
             "defaulted_count": 0,
+            "replaced_count": 0,
             "truncated": False,
         },
     )
@@ -65,7 +66,7 @@ def test_every_fault_is_listed_by_path_without_its_value(validate, topic):
     assert "private" not in reply.text
 
 
-@pytest.mark.parametrize("value", [pulse("x"), pulse(extra=1)], ids=["faults", "ignored"])
+@pytest.mark.parametrize("value", [pulse("x"), pulse(extra=1)], ids=["types", "members"])
 def test_long_lists_are_capped_and_say_so(validate, topic, value):
     reply = validate(topic.batch(*[value] * 250))
 
@@ -78,7 +79,7 @@ def test_ignored_members_and_defaults_are_reported(site, make_client):
     topic = site.topic(HEART_RATE | {"fields": [*HEART_RATE["fields"], unit]})
     batch = topic.batch(pulse(unit="Hz"), pulse(confidance=0.5), key=key() | {"device": "x"})
 
-    reply = make_client().post(
+    reply = make_client(topics={"*": {"unknownMembers": "drop"}}).post(
         f"/kafka/topics/{topic.name}/validate", data=json.dumps(batch), headers=site.headers()
     )
 
@@ -93,8 +94,11 @@ def test_a_record_set_has_its_faults_and_trailing_bytes_listed(validate, site):
     reply = validate(record_set([good[:4], good + b"\1", good[:10]]), site.headers(BINARY))
 
     assert reply.status_code == 422
-    assert paths(reply) == ["records[0].value.time", "records[2].value.beatsPerMinute"]
-    assert reply.json["ignored"] == ["records[1].value (bytes after the last field)"]
+    assert paths(reply) == [
+        "records[0].value.time",
+        "records[1].value",
+        "records[2].value.beatsPerMinute",
+    ]
 
 
 @pytest.mark.parametrize(

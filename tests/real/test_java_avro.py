@@ -3,6 +3,7 @@
 import json
 
 from app import create_app
+from tests.codec.test_schemas import UNUSUAL_SCHEMAS
 from tests.java.oracles import avro_bytes
 from tests.support import radar
 from tests.support.samples import Sampler, framed
@@ -35,7 +36,12 @@ SIMILAR_BRANCHES = {
 }
 
 
-def test_every_radar_schema_is_stored_as_java_would_write_it(site, settings_with, pool):
+def test_java_reads_the_unusual_schemas_that_we_take_and_writes_the_same_bytes():
+    cases = [(json.dumps(schema), json.dumps(value)) for schema, value, _ in UNUSUAL_SCHEMAS]
+    assert avro_bytes(cases) == [expected for _, _, expected in UNUSUAL_SCHEMAS]
+
+
+def test_every_radar_schema_is_stored_as_java_would_write_it(site, settings_with, kafka):
     schemas = [*radar.record_schemas().values(), SIMILAR_BRANCHES]
     assert len(schemas) == 223
     batches = []
@@ -45,7 +51,7 @@ def test_every_radar_schema_is_stored_as_java_would_write_it(site, settings_with
         batches.append((site.topic(schema), [sampler.sample()[0] for _ in range(count)]))
     cases = [(json.dumps(t.value_schema), json.dumps(v)) for t, values in batches for v in values]
     by_java = iter(avro_bytes(cases))
-    client = create_app(settings_with(), pool).test_client()
+    client = create_app(settings_with(), kafka).test_client()
 
     for topic, values in batches:
         body = json.dumps(topic.batch(*values))

@@ -19,7 +19,8 @@ from tests.support.site import BINARY, JSON_V2, key, pulse
 
 MIB = 1024 * 1024
 REFUSED_WITHIN_S = 3
-MOST_RESIDENT_MIB = 300
+AT_ONCE = 200
+MAX_RESIDENT_MIB = 300
 ADDRESS_SPACE_MIB = 768
 
 
@@ -31,7 +32,9 @@ def topics(site):
 
 @pytest.fixture(scope="module")
 def gateway(site, topics, tmp_path_factory):
-    with Gateway(tmp_path_factory.mktemp("gateway"), site.gateway_file()) as gateway:
+    content = site.gateway_file(quotas={"recordsPerMinute": "unlimited"})
+    with Gateway(tmp_path_factory.mktemp("gateway"), content) as gateway:
+        gateway.wait_for_workers()
         for pid in descendants(gateway.master.pid):
             resource.prlimit(pid, resource.RLIMIT_AS, (ADDRESS_SPACE_MIB * MIB,) * 2)
         yield gateway
@@ -44,7 +47,7 @@ def no_process_grows_or_dies(gateway):
     assert descendants(gateway.master.pid) == before
     for pid in before:
         peak_kib = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-        assert int(peak_kib) < MOST_RESIDENT_MIB * 1024
+        assert int(peak_kib) < MAX_RESIDENT_MIB * 1024
 
 
 def around(topic, value):
@@ -91,7 +94,7 @@ def bombs(topics):
             plain,
             json.dumps(plain.batch(pulse(), value_schema_id=None, value_schema=inline)).encode(),
             413,
-            "inline value schema",
+            "inline schema",
         ),
     }
 
@@ -111,10 +114,11 @@ def test_each_is_refused_quickly_with_its_cause(site, gateway, topics, bombs):
     assert not topics["plain"].messages() and not topics["tree"].messages()
 
 
-def test_many_at_once_are_all_refused_quickly(site, gateway, topics, bombs):
-    with ThreadPoolExecutor(24) as threads:
+def test_hundreds_at_once_are_all_refused_before_a_phone_gives_up(site, gateway, topics, bombs):
+    with ThreadPoolExecutor(AT_ONCE) as threads:
         for name, bomb in bombs.items():
-            sent = [threads.submit(send, site, gateway, bomb, iss=f"i-{n}") for n in range(24)]
+            senders = [f"i-{n}" for n in range(AT_ONCE)]
+            sent = [threads.submit(send, site, gateway, bomb, 10, iss=each) for each in senders]
             statuses = {each.result().status_code for each in sent}
             assert bomb[-2] in statuses and statuses <= {bomb[-2], 503}, name
     assert not topics["plain"].messages() and not topics["tree"].messages()

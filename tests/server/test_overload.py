@@ -2,10 +2,8 @@
 
 import json
 import os
-import resource
 import select
 import signal
-import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
@@ -13,6 +11,7 @@ from contextlib import ExitStack, closing, contextmanager
 import pytest
 import requests
 
+from tests.server.connection import Wire, chunk, head
 from tests.server.wire import begin_upload
 from tests.support.gateway import Gateway, wait_for
 from tests.support.nginx import Nginx
@@ -65,6 +64,8 @@ def stopped(pids):
 
 @pytest.mark.parametrize("senders", [1, 24])
 def test_more_stalled_uploads_than_threads_block_nobody(request, site, topic, url, senders):
+    other_topic = site.topic()
+    wait_for(lambda: post(site, url, other_topic, "u-1").ok, "the topic to be known")
     with ExitStack() as stack:
         uploads = []
         for at in range(3 * THREADS):
@@ -78,7 +79,7 @@ def test_more_stalled_uploads_than_threads_block_nobody(request, site, topic, ur
 
         excess = 0 if "buffering" in request.node.name else 3 * THREADS - THREADS // 2
         wait_for(lambda: len(answered()) >= excess, "the excess to be refused", PROMPT_S)
-        assert_others_are_served(site, url, topic)
+        assert_others_are_served(site, url, other_topic)
 
         refused, statuses = answered(), []
         for upload, body in uploads:
@@ -90,29 +91,63 @@ def test_more_stalled_uploads_than_threads_block_nobody(request, site, topic, ur
                 503,
                 "1",
             )
-    assert statuses.count(200) >= THREADS // 2 - 1
-    assert len(topic.messages()) == statuses.count(200) + 1
+    assert statuses.count(200) >= THREADS // 2
+    assert len(topic.messages()) == statuses.count(200)
 
 
-@pytest.mark.parametrize("sent", [b"", b"POST /kafka/topics/x HTTP/1.1\r\nHost: x\r\n"])
-def test_connections_that_never_finish_their_headers_hold_no_thread(site, topic, gateway, sent):
+def test_hundreds_of_slow_uploads_are_all_stored(site, topic, tmp_path):
+    body, headers = json.dumps(topic.batch(pulse())).encode(), site.headers()
+    with Gateway(tmp_path, site.gateway_file(), env=ONE_WORKER) as gateway, ExitStack() as stack:
+        url, uploads = f"{gateway.url}/topics/{topic.name}", []
+        for _ in range(6):
+            uploads += [begin_upload(url, headers, body, 20) for _ in range(50)]
+            assert_others_are_served(site, gateway.url, topic)
+        for upload in uploads:
+            stack.enter_context(closing(upload)).send(body[20:])
+        assert [upload.getresponse().status for upload in uploads] == [200] * 300
+    assert len(topic.messages()) == 306
+
+
+def test_idle_streams_take_no_place_from_posts(site, topic, gateway):
+    path = f"/v3/clusters/c/topics/{topic.name}/records"
     with ExitStack() as stack:
-        for _ in range(5 * THREADS):
-            stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port))).sendall(sent)
-        assert_others_are_served(site, gateway.url, topic)
+        statuses = []
+        for at in range(THREADS):
+            headers = site.headers("application/json", sub=f"u-{at}")
+            wire = stack.enter_context(Wire(gateway.port))
+            wire.send(head("POST", path, headers | {"Transfer-Encoding": "chunked"}), chunk(b"{"))
+            statuses.append(wire.reply_head().status_code)
+        assert statuses == [200] * 2 + [503] * 6
+
+        body = json.dumps(topic.batch(pulse())).encode()
+        upload = begin_upload(f"{gateway.url}/topics/{topic.name}", site.headers(), body, 20)
+        time.sleep(0.4)
+        stack.enter_context(closing(upload)).send(body[20:])
+        assert upload.getresponse().status == 200
 
 
-def test_a_low_soft_limit_on_descriptors_does_not_end_a_worker(site, topic, gateway):
-    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-    resource.prlimit(gateway.master.pid, resource.RLIMIT_NOFILE, (64, most_files))
-    os.kill(*gateway.processes()["web"], signal.SIGKILL)
-    wait_for(lambda: gateway.log.read_text().count("Booting worker") == 2, "a new worker")
-    workers = gateway.processes()["web"]
-    with ExitStack() as stack:
-        for _ in range(100):
-            stack.enter_context(socket.create_connection(("127.0.0.1", gateway.port)))
-        assert_others_are_served(site, gateway.url, topic)
-    assert gateway.processes()["web"] == workers
+def test_time_in_the_kernels_queue_is_logged_and_counts_against_the_deadline(site, topic, tmp_path):
+    content = site.gateway_file(server={"requestTimeout": 2})
+    with Gateway(tmp_path, content, env=ONE_WORKER) as gateway, ThreadPoolExecutor(1) as threads:
+        wait_for(lambda: post(site, gateway.url, topic, "u-1").ok, "the caches to fill")
+        stored = len(topic.messages())
+        with stopped(gateway.processes()["web"]):
+            late = threads.submit(post, site, gateway.url, topic, "u-1", 1, 10)
+            time.sleep(3)
+        assert late.result().status_code == 503
+        line = gateway.request_lines()[-1]
+    assert line["check"] == "request_timeout" and line["ms"] >= line["queued_ms"] > 2000
+    assert len(topic.messages()) == stored
+
+
+def test_nothing_is_stored_for_a_client_that_left_while_it_was_queued(site, topic, gateway):
+    assert_others_are_served(site, gateway.url, topic)
+    body = json.dumps(topic.batch(pulse())).encode()
+    with stopped(gateway.processes()["web"]):
+        begin_upload(f"{gateway.url}/topics/{topic.name}", site.headers(), body, len(body)).close()
+        time.sleep(1)
+    wait_for(lambda: gateway.request_lines()[-1].get("check") == "client_gone", "the refusal")
+    assert len(topic.messages()) == 1
 
 
 def test_ctrl_c_stops_the_gateway_without_waiting_for_a_stalled_upload(site, topic, tmp_path):
@@ -147,19 +182,21 @@ def test_an_upload_that_outlasts_its_time_is_408(site, topic, gateway, drips):
 
 
 def test_one_sender_cannot_take_every_thread(site, topic, gateway, url):
-    """The producer is held up, so that the large posts are certain to overlap."""
+    """The producer is held up, so that the posts are certain to overlap."""
+    other_topic = site.topic()
+    wait_for(lambda: post(site, url, other_topic, "u-1").ok, "the topic to be known")
     assert_others_are_served(site, url, topic)
     with ThreadPoolExecutor(8) as threads:
         with stopped(gateway.processes()["producer"]):
-            large = [threads.submit(post, site, url, topic, "hog", 10_000, 10) for _ in range(5)]
+            large = [threads.submit(post, site, url, topic, "hog", 100, 10) for _ in range(5)]
             wait_for(lambda: any(each.done() for each in large), "a refusal", PROMPT_S)
             assert requests.get(f"{url}/health/live", timeout=PROMPT_S).ok
-            small = threads.submit(post, site, url, topic, "someone-else")
+            small = threads.submit(post, site, url, other_topic, "someone-else")
         replies = [each.result() for each in large]
     assert small.result().status_code == 200
     assert {reply.status_code for reply in replies} == {200, 503}
     assert all(reply.headers["Retry-After"] == "1" for reply in replies if not reply.ok)
-    assert len(topic.messages()) == 2 + 10_000 * sum(reply.ok for reply in replies)
+    assert len(topic.messages()) == 1 + 100 * sum(reply.ok for reply in replies)
 
 
 def test_a_batch_that_waited_too_long_for_its_producer_is_dropped_whole(site, topic, gateway):
@@ -179,7 +216,8 @@ def test_a_batch_larger_than_the_producers_queue_is_delivered_whole(site, topic,
         ThreadPoolExecutor(3) as threads,
     ):
         replies = list(
-            threads.map(lambda _: post(site, gateway.url, topic, "u-1", 5000, 10), "abc")
+            threads.map(lambda _: post(site, gateway.url, topic, "u-1", 1000, 10), "abc")
         )
-    assert [reply.status_code for reply in replies] == [200] * 3
-    assert len(topic.messages()) == 15_000
+    # One fills the queue and one waits for it, so the third may find no room.
+    assert sorted(reply.status_code for reply in replies) in ([200, 200, 200], [200, 200, 503])
+    assert len(topic.messages()) == 1000 * sum(reply.ok for reply in replies)

@@ -10,7 +10,7 @@ import requests
 
 from tests.support.gateway import Gateway, wait_for
 from tests.support.site import key, pulse
-from workers.ledger import MOST_BYTES, Ledger
+from workers.ledger import MAX_BYTES, Ledger
 from workers.messages import Cause, Delivered, Failed, Retry
 
 
@@ -105,7 +105,7 @@ def test_a_failed_delivery_fails_its_waiting_repeats_and_is_then_forgotten():
 
 
 def test_the_ledger_forgets_the_oldest_when_it_is_full():
-    ledger, memo = Ledger(60), bytes(MOST_BYTES // 10)
+    ledger, memo = Ledger(60), bytes(MAX_BYTES // 10)
     retries = [Retry(bytes([n]), b"digest", memo) for n in range(12)]
     for retry in retries:
         ledger.begin(retry, lambda _: None)(Delivered([]))

@@ -5,7 +5,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
@@ -49,6 +49,10 @@ def descendants(pid: int) -> list[int]:
     return found
 
 
+def thread_count(pid: int) -> int:
+    return len(os.listdir(f"/proc/{pid}/task"))
+
+
 def is_running(pid: int) -> bool:
     """A zombie has ended, even if nobody has reaped it."""
     with suppress(OSError):
@@ -80,6 +84,7 @@ class Gateway:
         env: dict[str, str] | None = None,
         ready_path: str = "/health/ready",
         app: str = "wsgi:app",
+        options: Sequence[str] = (),
     ) -> None:
         directory.mkdir(parents=True, exist_ok=True)
         self.config = directory / "gateway.yml"
@@ -89,7 +94,7 @@ class Gateway:
         self.port = int(self.url.split(":")[2].partition("/")[0])
         self._env = {"WEB_CONCURRENCY": "2", "GATEWAY_CONFIG": str(self.config), **(env or {})}
         self._ready_path = ready_path
-        self._app = app
+        self._arguments = [*options, app]
 
     def __enter__(self) -> Self:
         self.start()
@@ -99,7 +104,7 @@ class Gateway:
         self.stop()
 
     def start(self) -> None:
-        command = [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", self._app]
+        command = [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", *self._arguments]
         self.master = Daemon(command, self.log, cwd=ROOT, env=os.environ | self._env)
         try:
             self.master.wait_until(self._answers, timeout_s=60)
@@ -115,6 +120,16 @@ class Gateway:
         finally:
             self.master.kill()
 
+    def wait_for_workers(self) -> None:
+        """Entering needs only one web worker. This waits until all have loaded the application."""
+
+        def is_serving(pid: int) -> bool:
+            # A worker's first threads are those of the application.
+            return thread_count(pid) > 2
+
+        count = int(self._env["WEB_CONCURRENCY"])
+        wait_for(lambda: sum(map(is_serving, self.processes()["web"])) == count, "the web workers")
+
     def _answers(self) -> bool:
         with suppress(requests.RequestException):
             return requests.get(self.url + self._ready_path, timeout=10).ok
@@ -122,7 +137,11 @@ class Gateway:
 
     def processes(self) -> dict[str, list[int]]:
         """The ids of the master's descendants, by role."""
-        marks = {"supervisor": "workers.supervisor", "producer": "spawn_main", "web": "gunicorn"}
+        marks = {
+            "supervisor": "workers.supervisor",
+            "producer": "workers.producer",
+            "web": "gunicorn",
+        }
         roles: dict[str, list[int]] = {role: [] for role in (*marks, "other")}
         for pid in descendants(self.master.pid):
             with suppress(OSError):
@@ -131,4 +150,6 @@ class Gateway:
         return roles
 
     def request_lines(self) -> list[dict[str, Any]]:
+        # A line is written by a thread of its own, shortly after its reply.
+        time.sleep(0.3)
         return [json.loads(line) for line in self.log.read_text().splitlines() if line[:1] == "{"]

@@ -117,16 +117,16 @@ class Cluster:
         with closing(Consumer(self._client_settings(self._awake()) | settings)) as consumer:
             consumer.assign([TopicPartition(topic, p, OFFSET_BEGINNING) for p in unfinished])
             while unfinished:
-                message = consumer.poll(_TIMEOUT_S)
-                if message is None:
-                    raise TimeoutError(f"Partitions {unfinished} of {topic} cannot be read")
-                error = message.error()
-                if error is None:
-                    yield message
-                elif error.code() == KafkaError._PARTITION_EOF:
-                    unfinished.discard(message.partition())
-                else:
-                    raise KafkaException(error)
+                for message in consumer.consume(1000, 0) or [consumer.poll(_TIMEOUT_S)]:
+                    if message is None:
+                        raise TimeoutError(f"Partitions {unfinished} of {topic} cannot be read")
+                    error = message.error()
+                    if error is None:
+                        yield message
+                    elif error.code() == KafkaError._PARTITION_EOF:
+                        unfinished.discard(message.partition())
+                    else:
+                        raise KafkaException(error)
 
     def _launch(self) -> None:
         cluster_id, controller_port = new_cluster_id(), unused_port()

@@ -70,8 +70,14 @@ class Security:
             "super.users": f"User:ANONYMOUS;User:{name};User:CN={name}",
         }
 
+    def write_client_pem(self, path: Path, name: str, days: int) -> float:
+        """Write a new key and its certificate. Return the epoch time at which that expires."""
+        identity = _issue(name, self._authority, days)
+        path.write_bytes(identity.pem())
+        return identity.certificate.not_valid_after_utc.timestamp()
+
     def _write_stores(self) -> None:
-        authority = _issue("Sluicegate test CA", issuer=None)
+        authority = self._authority = _issue("Sluicegate test CA", issuer=None)
         client = _issue(self.writer.username, authority)
         self.ca_pem.write_bytes(authority.certificate.public_bytes(serialization.Encoding.PEM))
         self._broker_pem.write_bytes(_issue("broker", authority).pem())
@@ -108,11 +114,13 @@ class _Identity:
         return key + self.certificate.public_bytes(pem)
 
 
-def _issue(common_name: str, issuer: _Identity | None) -> _Identity:
+def _issue(
+    common_name: str, issuer: _Identity | None, days: int = 7, address: str = "127.0.0.1"
+) -> _Identity:
     """Make a key and a certificate for loopback; with no issuer, those of an authority."""
     key = ec.generate_private_key(ec.SECP256R1())
     subject = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, common_name)])
-    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address("127.0.0.1"))]
+    hosts = [x509.DNSName("localhost"), x509.IPAddress(ipaddress.ip_address(address))]
     now = datetime.now(UTC)
     certificate = (
         x509.CertificateBuilder()
@@ -121,7 +129,7 @@ def _issue(common_name: str, issuer: _Identity | None) -> _Identity:
         .public_key(key.public_key())
         .serial_number(x509.random_serial_number())
         .not_valid_before(now - timedelta(hours=1))
-        .not_valid_after(now + timedelta(days=7))
+        .not_valid_after(now + timedelta(days=days))
         .add_extension(x509.BasicConstraints(ca=issuer is None, path_length=None), critical=True)
         .add_extension(x509.SubjectAlternativeName(hosts), critical=False)
         .sign(issuer.key if issuer else key, hashes.SHA256())

@@ -3,9 +3,13 @@
 import itertools
 import json
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import yaml
+
 import schemas
+from app.config import Settings, load_settings
 from tests.support.gateway import gateway_file
 from tests.support.samples import avro_datum
 
@@ -72,6 +76,11 @@ class Site:
 
     def gateway_file(self, **sections: Any) -> dict[str, Any]:
         return gateway_file(self.broker.bootstrap, self.registry.url, self.issuer.url, **sections)
+
+    def settings(self, directory: Path, **sections: Any) -> Settings:
+        path = directory / "gateway.yml"
+        path.write_text(yaml.safe_dump(self.gateway_file(**sections), sort_keys=False))
+        return load_settings(path, environ={})
 
     def headers(self, content_type: str = JSON_V2, **claims: Any) -> dict[str, str]:
         token = self.issuer.token(**claims)

@@ -4,9 +4,11 @@ from contextlib import suppress
 
 from app.codec.binary.compile import compile_checker
 from app.codec.binary.walker import Walker
-from app.codec.notes import Notes
+from app.codec.binary.wire import frame, without_length
+from app.codec.errors import InvalidRecord
 from app.codec.schema.parse import Schema
-from app.codec.schema.types import Type, fixed_size
+from app.codec.schema.types import BYTES, Type, fixed_size
+from app.codec.stats import ConversionStats, ReadOptions
 
 
 class Checker:
@@ -19,15 +21,25 @@ class Checker:
             self._check_all = compile_checker(schema.root, owner=self)
 
     def doubtful(self, values: list[bytes]) -> list[int]:
-        """The positions of the values that the compiled path leaves to `decoded_part`."""
+        """The positions of the values that the compiled path leaves to `check`."""
         if self._size is not None and set(map(len, values)) <= {self._size}:
             return []
         return self._check_all(values) if self._check_all else list(range(len(values)))
 
-    def decoded_part(self, value: bytes, path: str, notes: Notes) -> bytes:
-        """The value without any bytes that trail it. Raises InvalidRecord."""
-        notes.general += 1
+    def check(self, value: bytes, path: str, options: ReadOptions) -> tuple[bytes, ConversionStats]:
+        """The value as it is stored after its frame. Raises InvalidRecord."""
         end = Walker(value, path, self._sizes).skip(self._root, 0)
+        stats = ConversionStats(general=1)
         if end < len(value):
-            notes.ignore(f"{path} (bytes after the last field)")
-        return value[:end]
+            if not options.drop_unknown:
+                raise InvalidRecord.at(path, "no more bytes after the end of the value")
+            paths = (f"{path} (bytes after the last field)",)
+            stats = ConversionStats(ignored=1, general=1, ignored_paths=paths)
+        return without_length(value[:end]) if self._root == BYTES else value[:end], stats
+
+    def framed(self, values: list[bytes], schema_id: int) -> list[bytes]:
+        """The stored form of valid values, which are given as they were sent."""
+        prefix = frame(schema_id)
+        if self._root == BYTES:
+            return [prefix + without_length(value) for value in values]
+        return [prefix + value for value in values]

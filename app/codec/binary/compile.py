@@ -12,11 +12,18 @@ from app.codec.limits import MAX_DEPTH, MAX_ITEMS
 from app.codec.schema.types import Array, Enum, Map, Record, Type, Union, fixed_size
 
 _GIVE_UP = "    raise ValueError"
+_MAP_KEY = [
+    "key, p = read_sized(b, p)",
+    "if key in keys:",
+    _GIVE_UP,
+    "keys.add(key)",
+    "key.decode()",
+]
 
 
 def compile_checker(type_: Type, owner: object) -> Callable[[list[bytes]], list[int]]:
-    """A function that lists the positions of the values that it cannot vouch for."""
-    generator = _Generator()
+    """Return a function that lists the positions of the values that it cannot prove valid."""
+    generator = _Generator(type_.name)
     attempt = [
         "p = 0",
         *generator.inline(type_),
@@ -33,8 +40,8 @@ def compile_checker(type_: Type, owner: object) -> Callable[[list[bytes]], list[
 
 
 class _Generator:
-    def __init__(self) -> None:
-        self.source = Source("checker", read_sized=read_sized, read_varint=read_varint)
+    def __init__(self, name: str) -> None:
+        self.source = Source(f"checker {name}", read_sized=read_sized, read_varint=read_varint)
         self._functions: dict[Type, str] = {}
         self._sizes: dict[Type, int | None] = {}
 
@@ -80,7 +87,9 @@ class _Generator:
         if type_ not in self._functions:
             name = self._functions[type_] = self.source.name("skip")
             body = self.inline(type_) if isinstance(type_, Record) else self._blocks(type_)
-            guard = [f"if depth > {MAX_DEPTH}:", _GIVE_UP]
+            # The records of an array or map are checked in place, and are one level deeper.
+            has_records = not isinstance(type_, Record) and isinstance(type_.items, Record)
+            guard = ["depth += 1"] * has_records + [f"if depth > {MAX_DEPTH}:", _GIVE_UP]
             self.source.define(f"{name}(b, p, depth)", [*guard, *body, "return p"])
         return self._functions[type_]
 
@@ -91,10 +100,19 @@ class _Generator:
         elif size is not None:
             items = [f"p += count * {size}"]
         else:
-            key = _sized(is_text=True) if isinstance(type_, Map) else []
-            items = ["for _ in range(count):", *indented(key + self._lines(type_.items))]
-        head = ["count, p = read_varint(b, p)", f"if not 0 < count <= {MAX_ITEMS}:", _GIVE_UP]
-        return ["while b[p]:", *indented(head + items), "p += 1"]
+            key = _MAP_KEY if isinstance(type_, Map) else []
+            each = indented(key + self.inline(type_.items))
+            items = ["for _ in range(count):", *each]
+        head = [
+            "if (n := b[p]) & 0x81:",
+            "    count, p = read_varint(b, p)",
+            f"    if not 0 < count <= {MAX_ITEMS}:",
+            f"    {_GIVE_UP}",
+            "else:",
+            "    count, p = n >> 1, p + 1",
+        ]
+        start = ["keys = set()"] if isinstance(type_, Map) else []
+        return [*start, "while b[p]:", *indented(head + items), "p += 1"]
 
 
 def _advance(size: int) -> list[str]:

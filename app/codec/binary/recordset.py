@@ -17,7 +17,7 @@ class RecordSet(NamedTuple):
     values: list[bytes]
 
 
-def read_record_set(body: bytes, most_records: int) -> RecordSet:
+def read_record_set(body: bytes, max_records: int) -> RecordSet:
     part = "keySchemaVersion"
     try:
         key_version, at = read_varint(body, 0, 32)
@@ -31,7 +31,7 @@ def read_record_set(body: bytes, most_records: int) -> RecordSet:
         source, at = read_sized(body, at)
         header = key_version, value_version, project, user, source.decode()
         part = "data"
-        values, at = _values(body, at, most_records)
+        values, at = _values(body, at, max_records)
     except IndexError:
         raise MalformedRecordSet(f"The RecordSet ends inside its {part}") from None
     except ValueError:
@@ -51,7 +51,7 @@ def _optional_text(body: bytes, at: int) -> tuple[str | None, int]:
     return text.decode(), at
 
 
-def _values(body: bytes, at: int, most_records: int) -> tuple[list[bytes], int]:
+def _values(body: bytes, at: int, max_records: int) -> tuple[list[bytes], int]:
     values: list[bytes] = []
     while True:
         count, at, end = read_block(body, at)
@@ -59,8 +59,8 @@ def _values(body: bytes, at: int, most_records: int) -> tuple[list[bytes], int]:
             return values, at
         if count > len(body) - at:
             raise IndexError
-        if len(values) + count > most_records:
-            raise too_many_records(most_records)
+        if len(values) + count > max_records:
+            raise too_many_records(max_records)
         # A value that runs past the body leaves `at` there too, and the next read fails.
         at = _read_values(body, at, count, values)
         if end is not None and end != at:

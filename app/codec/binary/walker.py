@@ -1,7 +1,7 @@
 """The general path for binary values: finds where one ends, or names the field at fault."""
 
 from app.codec.binary.wire import read_block, read_sized, read_varint
-from app.codec.errors import InvalidRecord
+from app.codec.errors import InvalidRecord, path_step
 from app.codec.limits import MAX_DEPTH, MAX_ITEMS, too_deep, too_many_items
 from app.codec.schema.types import (
     Array,
@@ -67,13 +67,14 @@ class Walker:
 
     def _record(self, record: Record, at: int) -> int:
         for name, field in record.fields.items():
-            self._path[-1] = f".{name}"
+            self._path[-1] = path_step(name)
             at = self.skip(field.type, at)
         return at
 
     def _blocks(self, type_: Array | Map, at: int) -> int:
         item_size = fixed_size(type_.items, self._sizes) if isinstance(type_, Array) else None
         seen = 0
+        keys: set[str] = set()
         while True:
             self._path[-1] = ""
             count, at, end = read_block(self._data, at)
@@ -89,7 +90,11 @@ class Walker:
                     self._path[-1] = f"[{index}]"
                     if isinstance(type_, Map):
                         key, at = read_sized(self._data, at)
-                        key.decode()
+                        if (text := key.decode()) in keys:
+                            # Readers of the stored value would keep only the last of the two.
+                            path = "".join(self._path[:-1])
+                            raise InvalidRecord.at(path, "a map in which no key is repeated")
+                        keys.add(text)
                     at = self.skip(type_.items, at)
             seen += count
             if end is not None and end != at:

@@ -3,6 +3,7 @@
 import struct
 
 FRAME_BYTES = 5
+_CONTINUATION_BYTES = bytes(range(0x80, 0x100))
 
 
 def frame(schema_id: int) -> bytes:
@@ -30,6 +31,11 @@ VARINTS.update({value: VARINTS[value] for value in range(-1024, 8192)})
 
 def sized(data: bytes) -> bytes:
     return VARINTS[len(data)] + data
+
+
+def without_length(data: bytes) -> bytes:
+    """Undo `sized`. Confluent's serializer writes no length when the whole schema is "bytes"."""
+    return data.lstrip(_CONTINUATION_BYTES)[1:]
 
 
 def read_varint(data: bytes, at: int, bits: int = 64) -> tuple[int, int]:

@@ -4,10 +4,15 @@ A flat value is one expression. Any other appends its pieces to `out`, and joins
 run of fixed-width fields is one `struct` call. Arrays, unions and records are written in place,
 since a call costs more than most fields do. A record type that is met again gets a function, so
 shared types cannot make the code grow exponentially.
+
+The code also counts the commas that the JSON of what it wrote must have had between members and
+elements. The encoder uses that number to rule out repeated members.
 """
 
 import struct
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 from msgspec import UNSET
@@ -16,16 +21,15 @@ from app.codec.binary.wire import VARINTS
 from app.codec.generated import Source, indented
 from app.codec.json.typed import wrapper_labels
 from app.codec.schema.plan import Branches, Fields, Items, Plan, Scalar, Tagged
-from app.codec.schema.types import BYTES, Enum, Fixed
+from app.codec.schema.types import BYTES, FLOAT_OVERFLOW, STRING, Enum, Fixed
 
 #: What generated code raises for a value that it leaves to the general path.
 UNUSUAL = (ValueError, KeyError, OverflowError, struct.error)
-#: What the quick writers raise for "NaN", an infinity, or a length past `_LENGTHS`.
+#: What the quick writers raise for "NaN", an infinity, or a length that is not in their table.
 NEEDS_TOLERANCE = (struct.error, IndexError)
 
-_LENGTHS = [VARINTS[length] for length in range(8192)]
 #: Python compiles at most 20 nested loops.
-_DEEPEST_BLOCK = 12
+_MAX_BLOCK_DEPTH = 12
 _PACKED = {
     ("boolean", "boolean"): "?",
     ("float", "float"): "f",
@@ -41,39 +45,61 @@ class Piece(NamedTuple):
     constant: bool = False
 
 
-#: An expression, or statements that append to `out` themselves.
-Part: TypeAlias = Piece | list[str]
-
-
-class Writers(NamedTuple):
-    one: Callable[[Any], bytes]
-    #: Writes the `value` of each entry of a typed batch.
-    all: Callable[[list[Any]], list[bytes]]
+#: An expression, statements that append to `out` themselves, or a number of commas in the JSON.
+Part: TypeAlias = Piece | list[str] | int
+#: Returns the encoded `value` of each typed entry, and the number of commas in those values.
+Writer: TypeAlias = Callable[[list[Any]], tuple[list[bytes], int]]
 
 
 class _Buffer(bytearray):
-    """Stands in for a list of pieces, whose joining takes 80 bytes for each."""
+    """Replaces the list of pieces in large records, since joining takes 80 bytes a piece."""
 
     append = bytearray.extend  # type: ignore[assignment]
 
 
-def compile_writers(plan: Plan, prefix: bytes, owner: object) -> tuple[Writers, Writers]:
-    """Quick writers for small texts, and tolerant twins for any size and any number."""
-    generator = _Generator()
+@dataclass(frozen=True, slots=True)
+class _AnyLength:
+    """Stands in for a table of `_short_lengths`, and has no end."""
+
+    tag: bytes
+
+    def __getitem__(self, length: int) -> bytes:
+        return self.tag + VARINTS[length]
+
+
+@lru_cache(maxsize=16)
+def _short_lengths(tag: bytes) -> list[bytes]:
+    """Encoded lengths, each after a union's tag, so that the two are written as one piece."""
+    return [tag + VARINTS[length] for length in range(8192)]
+
+
+def compile_writers(plan: Plan, prefix: bytes, name: str, owner: object) -> tuple[Writer, Writer]:
+    """A quick writer for small texts, and a tolerant one for any size and any number."""
+    generator = _Generator(name)
     source = generator.source
-    lines, result = generator.whole([_constant(prefix), *generator.parts(plan, "value", 0)])
-    source.define("write_one(value)", [*lines, f"return {result}"])
+    parts, commas = _without_commas([_constant(prefix), *generator.parts(plan, "value", 0)])
+    lines, result = generator.whole(parts)
     each = indented(["value = entry.value", *lines, f"values.append({result})"])
-    source.define(
-        "write_all(entries)", ["values = []", "for entry in entries:", *each, "return values"]
-    )
-    quick = source.load(owner, begin=list, join=b"".join, LENGTHS=_LENGTHS)
+    start = ["values = []", f"commas = {commas} * len(entries)", "for entry in entries:"]
+    source.define("write_all(entries)", [*start, *each, "return values, commas"])
+    short = {name: _short_lengths(tag) for name, tag in generator.lengths.items()}
+    quick = source.load(owner, begin=list, join=b"".join, **short)
+    endless = {name: _AnyLength(tag) if tag else VARINTS for name, tag in generator.lengths.items()}
     packers = {name: _tolerant(pack) for name, pack in generator.packers.items()}
-    tolerant = source.load(owner, begin=_Buffer, join=bytes, LENGTHS=VARINTS, **packers)
-    return (
-        Writers(quick["write_one"], quick["write_all"]),
-        Writers(tolerant["write_one"], tolerant["write_all"]),
-    )
+    tolerant = source.load(owner, begin=_Buffer, join=bytes, **endless, **packers)
+    return quick["write_all"], tolerant["write_all"]
+
+
+def _without_commas(parts: list[Part]) -> tuple[list[Part], int]:
+    code: list[Part] = [part for part in parts if not isinstance(part, int)]
+    return code, sum(part for part in parts if isinstance(part, int))
+
+
+def _within_float(number: float | str) -> float | str:
+    """Check the range of a float that is stored as a double, since packing it will not."""
+    if not isinstance(number, str) and abs(number) >= FLOAT_OVERFLOW:
+        raise OverflowError
+    return number
 
 
 def _tolerant(pack: Callable[..., bytes]) -> Callable[..., bytes]:
@@ -91,11 +117,15 @@ def _constant(data: bytes) -> Piece:
 
 
 class _Generator:
-    def __init__(self) -> None:
-        self.source = Source("encoder", VARINTS=VARINTS, UNSET=UNSET)
+    def __init__(self, name: str) -> None:
+        self.source = Source(
+            f"encoder {name}", VARINTS=VARINTS, UNSET=UNSET, within_float=_within_float
+        )
         self.packers: dict[str, Callable[..., bytes]] = {}
+        #: The name of each table of lengths, and the tag that its entries start with.
+        self.lengths = {"LENGTHS": b""}
         self._functions: dict[Plan, str] = {}
-        self._met: set[Fields] = set()
+        self._seen_records: set[Fields] = set()
 
     def whole(self, parts: list[Part]) -> tuple[list[str], str]:
         """Statements, and the expression that then gives the bytes of all the parts."""
@@ -112,9 +142,11 @@ class _Generator:
         if isinstance(plan, Scalar):
             return self._scalar(plan, value)
         if isinstance(plan, Tagged):
+            if isinstance(plan.inner, Scalar) and plan.inner.source == STRING:
+                return self._text(value, plan.tag)
             return [_constant(plan.tag), *self.parts(plan.inner, value, depth)]
-        if depth > _DEEPEST_BLOCK or plan in self._met:
-            return [[f"{self._function(plan)}({value}, out)"]]
+        if depth > _MAX_BLOCK_DEPTH or plan in self._seen_records:
+            return [[f"commas += {self._function(plan)}({value}, out)"]]
         if isinstance(plan, Fields):
             return self._fields(plan, value, depth)
         if isinstance(plan, Items):
@@ -126,6 +158,7 @@ class _Generator:
     def _statements(self, parts: list[Part]) -> list[str]:
         lines = []
         for part in self._merged(parts):
+            assert not isinstance(part, int)
             lines += [f"out.append({part.code})"] if isinstance(part, Piece) else part
         return lines
 
@@ -133,7 +166,8 @@ class _Generator:
         return indented(self._statements(self.parts(plan, value, depth)))
 
     def _merged(self, parts: list[Part]) -> list[Part]:
-        merged: list[Part] = []
+        parts, commas = _without_commas(parts)
+        merged: list[Part] = [[f"commas += {commas}"]] if commas else []
         run: list[Piece] = []
         for part in [*parts, None]:
             if isinstance(part, Piece) and part.format:
@@ -161,20 +195,19 @@ class _Generator:
                 parts = self._fields(plan, "value", 0)
             else:
                 parts = self.parts(plan, "value", 0)
-            self.source.define(f"{name}(value, out)", self._statements(parts))
+            body = ["commas = 0", *self._statements(parts), "return commas"]
+            self.source.define(f"{name}(value, out)", body)
         return self._functions[plan]
 
     def _fields(self, plan: Fields, value: str, depth: int) -> list[Part]:
-        self._met.add(plan)
-        parts: list[Part] = []
+        self._seen_records.add(plan)
+        parts: list[Part] = [max(0, plan.source_count - 1)]
         for step in plan.steps:
             if isinstance(step, bytes):
                 parts.append(_constant(step))
             else:
                 parts += self.parts(step[1], f"{value}.f{step[0]}", depth)
-        return parts + [
-            [f"{self._function(check)}({value}.f{at}, begin())"] for at, check in plan.dropped
-        ]
+        return parts
 
     def _scalar(self, plan: Scalar, value: str) -> list[Part]:
         sent = plan.source
@@ -186,25 +219,26 @@ class _Generator:
         pair = sent.name, plan.target.name
         if pair in _PACKED:
             return [Piece(value, _PACKED[pair])]
-        if pair in (("int", "int"), ("int", "long"), ("long", "long")):
+        if pair == ("float", "double"):
+            return [Piece(f"within_float({value})", "d")]
+        if sent.name in ("int", "long"):
             return [Piece(f"VARINTS[{value}]")]
-        if pair == ("string", "string"):
-            return self._text(value)
-        if pair == ("null", "null"):
-            return []
-        return [Piece(f"{self.source.bind('encode', plan.encode)}({value})")]
+        return self._text(value) if sent.name == "string" else []
 
-    def _text(self, value: str) -> list[Part]:
-        text = self.source.name("text")
-        return [Piece(f"LENGTHS[len({text} := {value}.encode())]"), Piece(text)]
+    def _text(self, value: str, tag: bytes = b"") -> list[Part]:
+        text, table = self.source.name("text"), f"LENGTHS{tag.hex()}"
+        self.lengths[table] = tag
+        return [Piece(f"{table}[len({text} := {value}.encode())]"), Piece(text)]
 
     def _items(self, plan: Items, value: str, depth: int) -> list[str]:
         items, key, item = map(self.source.name, ("items", "key", "item"))
         loop = (
             f"for {key}, {item} in {items}.items():" if plan.is_map else f"for {item} in {items}:"
         )
-        each = (self._text(key) if plan.is_map else []) + self.parts(plan.each, item, depth)
-        block = [f"out.append(LENGTHS[len({items})])", loop, *indented(self._statements(each))]
+        each, commas = _without_commas(self.parts(plan.each, item, depth))
+        each = (self._text(key) if plan.is_map else []) + each
+        block = [f"out.append(LENGTHS[count := len({items})])"]
+        block += [f"commas += count * {commas + 1} - 1", loop, *indented(self._statements(each))]
         return [f"if {items} := {value}:", *indented(block)]
 
     def _only_branch(self, plan: Branches, value: str, depth: int) -> list[Part]:
@@ -215,7 +249,7 @@ class _Generator:
         is_null = f"({held} := {value}) is None or ({held} := {held}.b0) is None"
         null = self._merged(self.parts(plan.plans[plan.source.null], "None", depth))
         parts = self._merged(self.parts(branch, held, depth))
-        # As an expression, it spares a flat record its list. In a loop, appending is quicker.
+        # An expression lets a flat record do without a list. Inside a loop, appending is quicker.
         if depth == 1 and all(isinstance(part, Piece) for part in null + parts):
             return [Piece(f"({self.whole(null)[1]} if {is_null} else {self.whole(parts)[1]})")]
         absent, present = (indented(self._statements(each)) for each in (null, parts))

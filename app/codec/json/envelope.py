@@ -1,5 +1,6 @@
 """The JSON body of a produce request, around its keys and values."""
 
+import re
 from contextvars import ContextVar
 from itertools import count
 from typing import Annotated, TypeVar
@@ -17,19 +18,29 @@ BOM = b"\xef\xbb\xbf"
 NULL = Raw(b"null")
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
 
-_most_records: ContextVar[tuple["count[int]", int]] = ContextVar("most_records")
+_max_records: ContextVar[tuple["count[int]", int]] = ContextVar("max_records")
+_members_seen: ContextVar["count[int]"] = ContextVar("members_seen")
+_MAX_MEMBERS = 1000
+_ESCAPED_COMMA = re.compile(rb"\\u002[cC]")
 
 
-class Entry(msgspec.Struct, gc=False):
+class Header(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
+    name: str
+    #: JSON holds this as base64.
+    value: bytes | None = None
+
+
+class Entry(msgspec.Struct, omit_defaults=True, gc=False):
     key: Raw = NULL
     value: Raw = NULL
     partition: Int32 | None = None
+    headers: list[Header] | None = None
 
     def __post_init__(self) -> None:
-        # Counted while decoding: millions of entries would fill memory before a later check.
-        seen, most = _most_records.get()
-        if next(seen) >= most:
-            raise too_many_records(most)
+        # Entries are counted here, since millions of them would fill memory before a later check.
+        seen, max_records = _max_records.get()
+        if next(seen) >= max_records:
+            raise too_many_records(max_records)
 
 
 class Envelope(msgspec.Struct):
@@ -52,34 +63,30 @@ class Envelope(msgspec.Struct):
             raise InvalidEnvelope(f"{side}_schema must be the schema as a JSON string") from None
 
 
-def too_many_records(most: int) -> TooLarge:
-    return TooLarge(f"The batch has more than {most} records (server.maxRecords)")
+def too_many_records(max_records: int) -> TooLarge:
+    return TooLarge(f"The batch has more than {max_records} records (server.maxRecords)")
 
 
-def read_envelope(body: bytes, most_records: int) -> Envelope:
+def read_envelope(body: bytes, max_records: int) -> Envelope:
     with PARSING:
-        envelope = decode_request(body, Envelope, most_records)
-    seen, _ = _most_records.get()
-    if next(seen) != len(envelope.records):
-        # The parser keeps only the last, and the others would be lost behind a 200.
-        raise InvalidEnvelope("The body has more than one member named records")
-    return envelope
+        return decode_request(body, Envelope, max_records)
 
 
-def decode_request(body: bytes, type_: type[T], most_records: int = 0) -> T:
+def decode_request(body: bytes, type_: type[T], max_records: int = 0) -> T:
     """Decode a request, with errors in words that quote nothing from it."""
     try:
-        return _decode(body, type_, most_records)
+        return _decode(body, type_, max_records)
     except MalformedJson:
         if (repaired := repair(body)) is body:
             raise
-    return _decode(repaired, type_, most_records)
+    return _decode(repaired, type_, max_records)
 
 
-def _decode(body: bytes, type_: type[T], most_records: int) -> T:
-    _most_records.set((count(), most_records))
+def _decode(body: bytes, type_: type[T], max_records: int) -> T:
+    _max_records.set((count(), max_records))
     try:
-        return msgspec.json.decode(body, type=type_)
+        request = msgspec.json.decode(body, type=type_)
+        _refuse_losses(body, request)
     except msgspec.ValidationError as error:
         # These name types and our own members only, since keys and values stay raw.
         raise InvalidEnvelope(f"The body is not a produce request: {error}") from None
@@ -93,3 +100,49 @@ def _decode(body: bytes, type_: type[T], most_records: int) -> T:
         if b"\0" in body[:4]:
             raise MalformedJson("The body is not JSON in UTF-8: is it UTF-16 or binary?") from None
         raise MalformedJson(f"The body is not valid JSON in UTF-8: {error}") from None
+    return request
+
+
+class _Name:
+    """The name of a member. It equals no other, so a dict keeps both of two repeated members."""
+
+    def __init__(self, _: type, text: str) -> None:
+        self.text = text
+        if next(_members_seen.get()) >= _MAX_MEMBERS:
+            raise InvalidEnvelope(f"An object of the body has more than {_MAX_MEMBERS} members")
+
+
+_decode_members = msgspec.json.Decoder(dict[_Name, Raw], dec_hook=_Name).decode
+_decode_elements = msgspec.json.Decoder(list[Raw]).decode
+
+
+def keeps_every_member(text: bytes, decoded: object) -> bool:
+    """Whether decoding provably lost no member of the text. A lost one takes a comma with it."""
+    kept = msgspec.json.encode(decoded).count(b",")
+    return kept == text.count(b",") and not _ESCAPED_COMMA.search(text)
+
+
+def _refuse_losses(text: bytes | Raw, decoded: object) -> None:
+    """The decoder keeps only the last of repeated members, and skips unknown ones.
+
+    An unknown member is harmless beside a value. In its place, it may be the value, misnamed.
+    """
+    if isinstance(decoded, list):
+        # Entries are written with no member that was not sent, and nearly always lose none.
+        if decoded and isinstance(decoded[0], Entry) and keeps_every_member(bytes(text), decoded):
+            return
+        for element, item in zip(_decode_elements(text), decoded, strict=True):
+            _refuse_losses(element, item)
+    elif isinstance(decoded, msgspec.Struct):
+        _members_seen.set(count())
+        known: dict[str, Raw] = {}
+        members = _decode_members(text)
+        for name, member in members.items():
+            is_field = name.text in decoded.__struct_fields__
+            if is_field and known.setdefault(name.text, member) is not member:
+                raise InvalidEnvelope(f"The body has more than one member named {name.text}")
+        for field in ("value", "data") if len(members) > len(known) else ():
+            if field not in known and getattr(decoded, field, b"") in (None, NULL):
+                raise InvalidEnvelope(f"An object of the body has an unknown member and no {field}")
+        for field, member in known.items():
+            _refuse_losses(member, getattr(decoded, field))

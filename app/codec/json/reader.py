@@ -1,13 +1,12 @@
-"""The general path's first half: any accepted JSON into a datum, or the faults by field path."""
+"""The general path's reader: it turns any accepted JSON into a datum, or lists the faults."""
 
+import struct
 from decimal import Decimal
 from typing import Any
 
-from app.codec.conversions import as_single
-from app.codec.errors import Fault, InvalidRecord
-from app.codec.json.scalars import NON_FINITE, UNFIT, Number, read_scalar
+from app.codec.errors import Fault, InvalidRecord, path_step
+from app.codec.json.scalars import INVALID, NON_FINITE, Number, read_scalar
 from app.codec.limits import MAX_ITEMS, too_many_items
-from app.codec.notes import Notes
 from app.codec.schema.types import (
     BYTES,
     NO_DEFAULT,
@@ -25,20 +24,37 @@ from app.codec.schema.types import (
     describe,
     null_of,
 )
+from app.codec.stats import MAX_IGNORED_PATHS, ConversionStats, ReadOptions
 
 _NUMERIC = ("int", "long", "float", "double")
-_LONGEST_NAME = 100
+
+
+class _Repeated(str):
+    """Stands in for an object that has different values under one name, and holds that name."""
+
+    __slots__ = ()
+
+
+def json_object(pairs: list[tuple[str, Any]]) -> object:
+    """The JSON parser's `object_pairs_hook`. By itself, it would keep the last of two members."""
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        for name, value in pairs:
+            if value is not members[name] and repr(value) != repr(members[name]):
+                return _Repeated(name)
+    return members
 
 
 class Reader:
     """Reads one key or value."""
 
-    def __init__(self, root: str, notes: Notes) -> None:
+    def __init__(self, root: str, options: ReadOptions) -> None:
         self._root = root
-        self._notes = notes
+        self._options = options
         self._path: list[str | int] = []
         self._faults: list[Fault] = []
-        self._absent = 0
+        self._ignored_paths: list[str] = []
+        self._absent = self._ignored = self._defaulted = 0
 
     def read(self, type_: Type, value: Any) -> Datum:
         datum = self._value(type_, value)
@@ -46,27 +62,35 @@ class Reader:
             raise InvalidRecord(self._faults)
         return datum
 
-    def _where(self) -> str:
-        steps = (
-            f"[{step}]" if isinstance(step, int) else f".{step[:_LONGEST_NAME]}"
-            for step in self._path
-        )
+    def stats(self, replaced: int) -> ConversionStats:
+        paths = tuple(self._ignored_paths)
+        return ConversionStats(self._ignored, self._defaulted, replaced, 1, paths)
+
+    def _where(self, *member: str) -> str:
+        steps = (f"[{s}]" if isinstance(s, int) else path_step(s) for s in (*self._path, *member))
         return self._root + "".join(steps)
 
-    def _fail(self, expected: str) -> None:
-        self._faults.append(Fault(self._where(), expected))
-        if len(self._faults) >= self._notes.most_faults:
+    def _fail(self, expected: str, *member: str) -> None:
+        self._faults.append(Fault(self._where(*member), expected))
+        if len(self._faults) >= self._options.max_faults:
             raise InvalidRecord(self._faults)
 
-    def _ignore(self, names: list[str]) -> None:
-        room = self._notes.most_faults
-        for name in names[:room]:
-            self._notes.ignore(f"{self._where()}.{name[:_LONGEST_NAME]}")
-        self._notes.ignored += len(names[room:])
+    def _unknown_members(self, names: list[str], expected: str) -> None:
+        if self._options.drop_unknown:
+            self._ignored += len(names)
+            room = MAX_IGNORED_PATHS - len(self._ignored_paths)
+            self._ignored_paths += map(self._where, names[:room])
+        else:
+            for name in names:
+                self._fail(expected, name)
 
     def _value(self, type_: Type, value: Any) -> Datum:
+        if type(value) is _Repeated:
+            # The name could be a map's key, which is data, so only a field's name is given.
+            field = [value] if isinstance(type_, Record) and value in type_.fields else []
+            return self._fail("one value for each member, but a name is repeated", *field)
         if isinstance(type_, Primitive | Fixed | Enum):
-            if (datum := read_scalar(type_, value)) is not UNFIT:
+            if (datum := read_scalar(type_, value)) is not INVALID:
                 return datum
         elif isinstance(type_, Union):
             return self._union(type_, value)
@@ -92,7 +116,8 @@ class Reader:
 
     def _record(self, type_: Record, members: dict[str, Any]) -> Datum:
         if not members.keys() <= type_.fields.keys():
-            self._ignore([name for name in members if name not in type_.fields])
+            unknown = [name for name in members if name not in type_.fields]
+            self._unknown_members(unknown, f"no such member, since {type_.name} has no such field")
         # Each `{}` of a wide record costs as much as if all its members had been sent.
         self._absent += max(0, len(type_.fields) - len(members))
         if self._absent > MAX_ITEMS:
@@ -100,51 +125,50 @@ class Reader:
         datums = []
         for name, field in type_.fields.items():
             self._path.append(name)
-            datums.append(self._field(field, members.get(name), name in members))
+            datums.append(self._field(field, members.get(name), present=name in members))
             self._path.pop()
         return datums
 
-    def _default(self, field: Field) -> Datum:
-        return field.default
-
-    def _field(self, field: Field, value: Any, present: bool) -> Datum:
-        default = self._default(field)
-        if value is None:
-            null = null_of(field.type)
-            if null is not NO_DEFAULT and (present or default is NO_DEFAULT or default == null):
-                return null
-            if default is NO_DEFAULT:
-                found = "null" if present else "missing"
-                return self._fail(f"{describe(field.type)}, but it is {found}")
-        elif default is NO_DEFAULT or not _is_unknown_symbol(field.type, value):
+    def _field(self, field: Field, value: Any, *, present: bool) -> Datum:
+        if value is not None:
             return self._value(field.type, value)
-        self._notes.defaulted += 1
-        return default
+        datum = field.for_null(present=present)
+        if datum is NO_DEFAULT:
+            found = "null" if present else "missing"
+            return self._fail(f"{describe(field.type)}, but it is {found}")
+        self._defaulted += datum != null_of(field.type)
+        return datum
 
     def _union(self, type_: Union, value: Any) -> Datum:
-        if isinstance(value, dict):
-            label = next(iter(value), "")
-            index = type_.labels.get(label)
-            if index is None:
-                return self._fail(f"{describe(type_)}, with the branch named by the first member")
-            if len(value) > 1:
-                self._ignore(list(value)[1:])
-            value = value[label]
-        else:
+        index = type_.branch_named(next(iter(value))) if value and type(value) is dict else None
+        if index is None:
             index = bare_branch(type_, value)
+        else:
+            label, *extra = value
+            self._unknown_members(extra, "no second member in the wrapper of a union")
+            value = value[label]
         if value is None and type_.null is not None:
             return type_.null, None
         if index is None:
-            return self._fail(describe(type_))
+            hint = ", with the branch named by the first member" if type(value) is dict else ""
+            return self._fail(describe(type_) + hint)
         return index, self._value(type_.branches[index], value)
-
-
-def _is_unknown_symbol(type_: Type, value: object) -> bool:
-    return isinstance(type_, Enum) and type(value) is str and value not in type_.symbols
 
 
 def bare_branch(type_: Union, value: object) -> int | None:
     """The branch for a value that came without a wrapper."""
+    if len(type_.others) == 1:
+        # With nothing to choose from, the branch takes all that it would take outside a union.
+        # A client can then go on sending the same JSON after a field has become nullable.
+        only = type_.branches[type_.others[0]]
+        if isinstance(only, Record):
+            fits = type(value) is dict and (not value or not only.fields.keys().isdisjoint(value))
+        elif isinstance(only, Primitive | Fixed | Enum):
+            fits = read_scalar(only, value) is not INVALID
+        else:
+            fits = False
+        if fits:
+            return type_.others[0]
     branches = list(enumerate(type_.branches))
     if isinstance(value, list):
         return next((index for index, branch in branches if isinstance(branch, Array)), None)
@@ -161,9 +185,9 @@ def bare_branch(type_: Union, value: object) -> int | None:
             or (isinstance(branch, Primitive) and branch in (STRING, BYTES))
         ]
     kinds += [(i, b) for i, b in branches if isinstance(b, Primitive) and b.name in names]
-    fitting = [(i, branch) for i, branch in kinds if read_scalar(branch, value) is not UNFIT]
+    fitting = [(i, branch) for i, branch in kinds if read_scalar(branch, value) is not INVALID]
     if len(fitting) > 1 and isinstance(value, int | Number):
-        # The first branch that keeps the number, or else the one that rounds it least.
+        # Take the first branch that keeps the number, or else the one that rounds it least.
         fitting.sort(key=lambda pair: _rounding(pair[1], value))
     return next((index for index, _ in fitting or kinds), None)
 
@@ -171,6 +195,8 @@ def bare_branch(type_: Union, value: object) -> int | None:
 def _rounding(branch: Primitive | Fixed | Enum, number: int | Number) -> int:
     if branch.name not in ("float", "double"):
         return 0
-    stored = as_single(number) if branch.name == "float" else float(number)
+    stored = float(number)
+    if branch.name == "float":
+        (stored,) = struct.unpack("<f", struct.pack("<f", stored))
     sent = Decimal(number) if isinstance(number, int) else Decimal(float(number))
     return 0 if Decimal(stored) == sent else 1 if branch.name == "double" else 2

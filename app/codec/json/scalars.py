@@ -9,7 +9,7 @@ from typing import Final
 
 from app.codec.schema.types import FLOAT_OVERFLOW, INTEGER_RANGES, Datum, Enum, Fixed, Primitive
 
-UNFIT: Final = object()
+INVALID: Final = object()
 NON_FINITE: Final = ("NaN", "Infinity", "-Infinity")
 
 _INTEGER = re.compile(r"[+-]?[0-9]{1,100}")
@@ -23,13 +23,13 @@ class Number(str):
 
 
 def read_scalar(type_: Primitive | Fixed | Enum, value: object) -> Datum:
-    """The datum for a JSON value, or UNFIT."""
+    """The datum for a JSON value, or INVALID."""
     if isinstance(type_, Primitive):
         return _READERS[type_.name](value)
     if isinstance(type_, Enum):
-        return type_.symbols.get(value, UNFIT) if type(value) is str else UNFIT
+        return type_.symbols.get(value, INVALID) if type(value) is str else INVALID
     data = _bytes(value)
-    return data if data is not UNFIT and len(data) == type_.size else UNFIT
+    return data if data is not INVALID and len(data) == type_.size else INVALID
 
 
 def _exact(number: Number) -> Decimal | None:
@@ -46,7 +46,7 @@ def _integer(allowed: range, value: object) -> Datum:
         exact = _exact(value)
         if exact is not None and exact == int(exact):
             value = int(exact)
-    return value if type(value) is int and value in allowed else UNFIT
+    return value if type(value) is int and value in allowed else INVALID
 
 
 def _real(overflow: float, value: object) -> Datum:
@@ -54,28 +54,27 @@ def _real(overflow: float, value: object) -> Datum:
         if value in NON_FINITE:
             return float(value)
         if not _NUMBER.fullmatch(value := value.strip()):
-            return UNFIT
+            return INVALID
     elif type(value) is not int and type(value) is not Number:
-        return UNFIT
+        return INVALID
     try:
         number = float(value)
     except OverflowError:
-        return UNFIT
-    return number if abs(number) < overflow else UNFIT
+        return INVALID
+    return number if abs(number) < overflow else INVALID
 
 
 def _boolean(value: object) -> Datum:
-    if isinstance(value, int):
-        return bool(value)
-    if type(value) is Number:
-        return _exact(value) != 0
-    return {"true": True, "false": False}.get(value, UNFIT) if type(value) is str else UNFIT
+    if isinstance(value, int | Number):
+        number = _exact(value) if isinstance(value, Number) else value
+        return bool(number) if number in (0, 1) else INVALID
+    return {"true": True, "false": False}.get(value, INVALID) if type(value) is str else INVALID
 
 
 def _string(value: object) -> Datum:
     if isinstance(value, bool):
         return "true" if value else "false"
-    return str(value) if isinstance(value, str | int) else UNFIT
+    return str(value) if isinstance(value, str | int) else INVALID
 
 
 def _bytes(value: object) -> Datum:
@@ -83,17 +82,17 @@ def _bytes(value: object) -> Datum:
         match value:
             case str() if type(value) is str:
                 return value.encode("latin-1")
-            # How JavaScript clients serialize a Buffer.
+            # This is how JavaScript clients serialize a Buffer.
             case {"type": "Buffer", "data": list(data), **rest} if not rest:
                 if all(type(byte) is int for byte in data):
                     return bytes(data)
     except ValueError:
         pass
-    return UNFIT
+    return INVALID
 
 
 _READERS: Final[dict[str, Callable[[object], Datum]]] = {
-    "null": lambda value: None if value is None else UNFIT,
+    "null": lambda value: None if value is None else INVALID,
     "boolean": _boolean,
     "int": partial(_integer, INTEGER_RANGES["int"]),
     "long": partial(_integer, INTEGER_RANGES["long"]),

@@ -7,14 +7,13 @@ and parses as an array also ends at one.
 
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
 
 import msgspec
 
 from app.codec.json.envelope import Int32
 
-_SLICE_BYTES = 12 * 1024
-_LONGEST_FRAME_BYTES = 1024
+_SLICE_BYTES = 20 * 1024
+_MAX_FRAME_BYTES = 1024
 _FIRST_MEMBER = re.compile(rb'\s*\{\s*"(key|value)"')
 _BETWEEN = {name: re.compile(rb',\s*\{\s*"%b"' % name) for name in (b"key", b"value")}
 
@@ -28,7 +27,7 @@ class _Frame(msgspec.Struct, forbid_unknown_fields=True, gc=False):
 _decode_frame = msgspec.json.Decoder(_Frame).decode
 
 
-class Sliced(NamedTuple):
+class Sliced(msgspec.Struct, frozen=True):
     key_schema_id: int
     value_schema_id: int
     slices: Iterator[bytes]
@@ -36,12 +35,16 @@ class Sliced(NamedTuple):
 
 def sliced(body: bytes) -> Sliced | None:
     """None unless the body is two schema ids and a list of records, with no other member."""
-    start, end = body.find(b"[", 0, _LONGEST_FRAME_BYTES) + 1, body.rfind(b"]")
+    start, end = body.find(b"[", 0, _MAX_FRAME_BYTES) + 1, body.rfind(b"]")
     first = _FIRST_MEMBER.match(body, start)
-    if not (start and first and start < end > len(body) - _LONGEST_FRAME_BYTES):
+    if not (start and first and start < end > len(body) - _MAX_FRAME_BYTES):
+        return None
+    around = body[:start] + body[end:]
+    # A third comma means that a member is repeated, which the decoder would not report.
+    if around.count(b",") != 2:
         return None
     try:
-        frame = _decode_frame(body[:start] + body[end:])
+        frame = _decode_frame(around)
     except (msgspec.DecodeError, UnicodeDecodeError):
         return None
     slices = _slices(body, start, end, _BETWEEN[first[1]])

@@ -13,12 +13,12 @@ _SPACE = re.compile(rb"(?:\s++|%b)*+" % BOM)
 _TO_BRACE = re.compile(rb'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
 _STRING_REST = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
 #: Enough for a key and a value at their limits.
-_MOST_OBJECTS = 2 * MAX_ITEMS
+_MAX_OBJECTS = 2 * MAX_ITEMS
 
 
 class Splitter:
-    def __init__(self, most_bytes: int) -> None:
-        self._most_bytes = most_bytes
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes = max_bytes
         #: Starts with the object that is under way.
         self._buffer = bytearray()
         self._at = self._depth = self._objects = 0
@@ -34,8 +34,8 @@ class Splitter:
         buffer += piece
         while self._depth or self._begin():
             ended = self._scan()
-            if self._at > self._most_bytes:
-                raise TooLarge(f"A record is over {self._most_bytes} bytes (server.maxRequestSize)")
+            if self._at > self._max_bytes:
+                raise TooLarge(f"A record is over {self._max_bytes} bytes (server.maxRequestSize)")
             if not ended:
                 return
             text = bytes(buffer[: self._at])
@@ -68,7 +68,7 @@ class Splitter:
             elif mark == b"{":
                 self._depth += 1
                 self._objects += 1
-                if self._objects > _MOST_OBJECTS:
+                if self._objects > _MAX_OBJECTS:
                     raise TooLarge(f"A record holds more than {MAX_ITEMS} items")
             else:
                 return False

@@ -40,7 +40,16 @@ def wrapper_labels(union: Union) -> list[tuple[str, int]]:
     return [(label, index) for label, index in union.labels.items() if index != union.null]
 
 
-def typed(type_: Type, records: dict[Record, Any]) -> Any:
+def typed_entries(type_: Type, *, sparse: bool) -> Any:
+    """A list of records that each have a key, a value of this type and no other member.
+
+    With `sparse`, a member may be missing if it then stands for null.
+    """
+    entry = _struct([("key", msgspec.Raw), ("value", _typed(type_, {}, sparse))], ["key", "value"])
+    return list.__class_getitem__(entry)
+
+
+def _typed(type_: Type, records: dict[Record, Any], sparse: bool) -> Any:
     match type_:
         case Primitive():
             return _PRIMITIVES[type_.name]
@@ -49,18 +58,12 @@ def typed(type_: Type, records: dict[Record, Any]) -> Any:
         case Enum():
             return Literal[tuple(type_.symbols)] if type_.symbols else str
         case Array():
-            return list.__class_getitem__(typed(type_.items, records))
+            return list.__class_getitem__(_typed(type_.items, records, sparse))
         case Map():
-            return dict.__class_getitem__((str, typed(type_.items, records)))
+            return dict.__class_getitem__((str, _typed(type_.items, records, sparse)))
         case Record():
-            return records.get(type_) or _record(type_, records)
-    return _union(type_, records)
-
-
-def typed_entries(value_type: Any) -> Any:
-    """A list of records that each have a key, a value and no other member."""
-    entry = _struct([("key", msgspec.Raw), ("value", value_type)], ["key", "value"])
-    return list.__class_getitem__(entry)
+            return records.get(type_) or _record(type_, records, sparse)
+    return _union(type_, records, sparse)
 
 
 def _struct(fields: list[Any], names: list[str]) -> Any:
@@ -74,25 +77,25 @@ def _struct(fields: list[Any], names: list[str]) -> Any:
     )
 
 
-def _record(record: Record, records: dict[Record, Any]) -> Any:
+def _record(record: Record, records: dict[Record, Any], sparse: bool) -> Any:
     fields: list[Any] = []
     for at, field in enumerate(record.fields.values()):
         null = null_of(field.type)
         # Any other default is left to the general path, which counts its use.
-        null_if_absent = null is not NO_DEFAULT and field.default in (null, NO_DEFAULT)
-        fields.append((f"f{at}", Any, None) if null_if_absent else (f"f{at}", Any))
+        optional = sparse and null is not NO_DEFAULT and field.for_null(present=False) == null
+        fields.append((f"f{at}", Any, None) if optional else (f"f{at}", Any))
     struct = records[record] = _struct(fields, list(record.fields))
-    # Set afterwards, so that a field can have the record's own type.
+    # The types are set afterwards, so that a field can have the record's own type.
     for at, field in enumerate(record.fields.values()):
-        struct.__annotations__[f"f{at}"] = typed(field.type, records)
+        struct.__annotations__[f"f{at}"] = _typed(field.type, records, sparse)
     return struct
 
 
-def _union(union: Union, records: dict[Record, Any]) -> Any:
+def _union(union: Union, records: dict[Record, Any], sparse: bool) -> Any:
     labels = wrapper_labels(union)
     fields: list[Any] = []
     for at, (_, index) in enumerate(labels):
-        branch = typed(union.branches[index], records)
+        branch = _typed(union.branches[index], records, sparse)
         field = f"b{at}", branch if union.null is None else branch | None
         fields.append(field if len(labels) == 1 else (*field, UNSET))
     wrapper = _struct(fields, [label for label, _ in labels])

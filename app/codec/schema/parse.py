@@ -1,12 +1,12 @@
-"""Schema text into types. The `avro` package decides what is a schema."""
+"""Parses schema text into types. The `avro` package validates it and resolves its names."""
 
 import json
-import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import avro.constants
 import avro.errors
 import avro.name
 import avro.schema
@@ -14,7 +14,6 @@ import avro.schema
 from app.codec.errors import InvalidRecord, InvalidSchema
 from app.codec.json.reader import Reader, bare_branch
 from app.codec.json.scalars import Number
-from app.codec.notes import Notes
 from app.codec.schema.types import (
     NO_DEFAULT,
     Array,
@@ -29,26 +28,30 @@ from app.codec.schema.types import (
     Union,
     describe,
 )
+from app.codec.stats import ReadOptions
 
-# Logical types play no part here, and the warning would put a client's text in the log.
-warnings.filterwarnings("ignore", category=avro.errors.IgnoredLogicalType)
+#: The properties that say what a value means. The last two are Kafka Connect's.
+_LOGICAL = ("logicalType", "precision", "scale", "unit", "connect.name", "connect.parameters")
+_STRUCTURAL = ("type", "name", "namespace", "size", "default")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
 class Schema:
     root: Type
-    #: Equal for two schemas that read every record alike, whatever their layout and docs.
+    #: Equal for two schemas that differ at most in spacing, docs, aliases and the like.
     shape: str
 
 
 def parse_schema(text: str, references: Sequence[str] = ()) -> Schema:
     """`references` are the schemas that define the names `text` uses, in dependency order."""
     try:
-        names = avro.name.Names()
-        for reference in references:
-            avro.schema.make_avsc_object(json.loads(reference), names)
+        # Registries hold names that the specification forbids and Java's Avro reads.
+        names = _Names(validate_names=False)
+        for part in (*references, text):
+            reduced = _reduced(json.loads(part))
+            source = avro.schema.make_avsc_object(reduced, names, validate_names=False)
         builder = _Builder()
-        root = builder.build(avro.schema.make_avsc_object(json.loads(text), names))
+        root = builder.build(source)
         for field in list(builder.written_defaults):
             _DefaultReader(builder.written_defaults).settle(field)
     except json.JSONDecodeError as error:
@@ -64,6 +67,42 @@ def parse_schema(text: str, references: Sequence[str] = ()) -> Schema:
     return Schema(root, json.dumps(builder.shape))
 
 
+class _Names(avro.name.Names):
+    """Looks a short name up in the enclosing namespace and then in none, as Java does."""
+
+    def get_name(self, name_attr: str, space_attr: str | None = None) -> Any:
+        return super().get_name(name_attr, space_attr) or super().get_name(name_attr, "")
+
+    def has_name(self, name_attr: str, space_attr: str | None = None) -> bool:
+        return self.get_name(name_attr, space_attr) is not None
+
+
+def _reduced(schema: Any, *, is_field: bool = False) -> Any:
+    """The schema without the properties about which `avro` is stricter than Java."""
+    if isinstance(schema, list):
+        return [_reduced(branch) for branch in schema]
+    if not isinstance(schema, dict):
+        return schema
+    # A scale of zero is the same as none.
+    logical = {name: schema[name] for name in _LOGICAL if schema.get(name)}
+    kept = {name: schema[name] for name in _STRUCTURAL if name in schema}
+    kept["logical"] = json.dumps(logical, sort_keys=True) if logical else ""
+    match schema:
+        case {"type": type_} if is_field:
+            kept["type"] = _reduced(type_)
+        case {"type": "record" | "error", "fields": list(fields)}:
+            kept["fields"] = [_reduced(field, is_field=True) for field in fields]
+        case {"type": "array", "items": inner} | {"type": "map", "values": inner}:
+            kept["items" if kept["type"] == "array" else "values"] = _reduced(inner)
+        case {"type": "enum", "symbols": list(symbols)}:
+            # `avro` takes only ASCII symbols in a nested enum, whatever its options say.
+            kept["symbols"] = [f"_{symbol.encode().hex()}" for symbol in symbols]
+            kept.pop("default", None)
+        case {"type": str(name)} if name not in avro.constants.VALID_TYPES:
+            return name
+    return kept
+
+
 class _Builder:
     def __init__(self) -> None:
         self.written_defaults: dict[Field, Any] = {}
@@ -71,44 +110,52 @@ class _Builder:
         self._named: dict[str, Type] = {}
 
     def build(self, source: Any) -> Type:
-        self.shape.append(source.type)
+        logical = _logical(source)
+        self.shape += [source.type, logical]
         if isinstance(source, avro.schema.NamedSchema):
             self.shape.append(source.fullname)
-            return self._named.get(source.fullname) or self._build_named(source)
+            return self._named.get(source.fullname) or self._build_named(source, logical)
         if isinstance(source, avro.schema.UnionSchema):
             self.shape.append(len(source.schemas))
             return Union([self.build(branch) for branch in source.schemas])
         if source.type == "array":
-            return Array(self.build(source.items))
+            return Array(self.build(source.items), logical)
         if source.type == "map":
-            return Map(self.build(source.values))
-        return Primitive(source.type)
+            return Map(self.build(source.values), logical)
+        return Primitive(source.type, logical)
 
-    def _build_named(self, source: Any) -> Type:
+    def _build_named(self, source: Any, logical: str) -> Type:
         name = source.fullname
+        if not name.isprintable():
+            raise ValueError("a type's name has a character that cannot be printed")
         if source.type == "fixed":
             self.shape.append(source.size)
-            return self._named.setdefault(name, Fixed(name, source.size))
+            return self._named.setdefault(name, Fixed(name, source.size, logical))
         if source.type == "enum":
             self.shape.append(list(source.symbols))
-            symbols = {symbol: index for index, symbol in enumerate(source.symbols)}
-            return self._named.setdefault(name, Enum(name, symbols))
-        record = self._named[name] = Record(name)
-        self.shape.append([[f.name, f.has_default, f.default] for f in source.fields])
+            symbols = {bytes.fromhex(s[1:]).decode(): at for at, s in enumerate(source.symbols)}
+            return self._named.setdefault(name, Enum(name, symbols, logical))
+        record = self._named[name] = Record(name, logical)
+        self.shape.append([[f.name, _logical(f), f.has_default, f.default] for f in source.fields])
         for member in source.fields:
             # Encoding refuses a lone surrogate, which no reply or log line could carry.
             member.name.encode()
-            field = record.fields[member.name] = Field(member.name, self.build(member.type))
+            field = Field(member.name, self.build(member.type), _logical(member))
+            record.fields[member.name] = field
             if member.has_default:
                 self.written_defaults[field] = member.default
         return record
+
+
+def _logical(source: Any) -> str:
+    return source.get_prop("logical") or ""
 
 
 class _DefaultReader(Reader):
     """Reads defaults, which differ from records in that a union's value has no wrapper."""
 
     def __init__(self, unsettled: dict[Field, Any]) -> None:
-        super().__init__("default", Notes())
+        super().__init__("default", ReadOptions(drop_unknown=True))
         self._unsettled = unsettled
 
     def settle(self, field: Field) -> None:
@@ -120,9 +167,9 @@ class _DefaultReader(Reader):
                 value = json.loads(text, parse_float=Number, parse_constant=str)
                 field.default = self.read(field.type, value)
 
-    def _default(self, field: Field) -> Datum:
+    def _field(self, field: Field, value: Any, *, present: bool) -> Datum:
         _DefaultReader(self._unsettled).settle(field)
-        return field.default
+        return super()._field(field, value, present=present)
 
     def _union(self, type_: Union, value: Any) -> Datum:
         if isinstance(value, dict):

@@ -3,12 +3,25 @@
 The general path follows a plan with `write`; the compiled path turns the same plan into source.
 """
 
+import struct
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from app.codec.binary.wire import VARINTS, sized
-from app.codec.schema.types import Datum, Enum, Fixed, Primitive, Union
+from app.codec.schema.types import PROMOTIONS, Datum, Enum, Fixed, Primitive, Type, Union
+
+_ENCODERS: dict[str, Callable[[Datum], bytes]] = {
+    "null": lambda _: b"",
+    "boolean": struct.Struct("?").pack,
+    "int": VARINTS.__getitem__,
+    "long": VARINTS.__getitem__,
+    "float": struct.Struct("<f").pack,
+    # The datum of a float is the number as it was sent, so 0.1 stays 0.1 as a double.
+    "double": struct.Struct("<d").pack,
+    "string": lambda text: sized(text.encode()),
+    "bytes": sized,
+}
 
 
 @dataclass(eq=False, slots=True)
@@ -26,10 +39,10 @@ class Items:
 
 @dataclass(eq=False, slots=True)
 class Fields:
+    #: The number of fields that the source has.
+    source_count: int
     #: For each target field, the position of its source field and a plan, or its default's bytes.
     steps: list["tuple[int, Plan] | bytes"] = field(default_factory=list)
-    #: Source fields that the target lacks, by position. They are checked, but not stored.
-    dropped: list["tuple[int, Plan]"] = field(default_factory=list)
 
 
 @dataclass(eq=False, slots=True)
@@ -51,9 +64,23 @@ class Tagged:
 Plan: TypeAlias = Scalar | Items | Fields | Branches | Tagged
 
 
-def write(plan: Plan, datum: Datum, out: bytearray, most_bytes: int) -> None:
-    """Append a datum's encoding to `out`. Raises OverflowError once that passes `most_bytes`."""
-    if len(out) > most_bytes:
+def scalar_plan(source: Type, target: Type) -> Scalar | None:
+    """The plan for a pair of scalar types, or None if some value would not survive."""
+    match source, target:
+        case Primitive(), Primitive():
+            if source == target or (source.name, target.name) in PROMOTIONS:
+                return Scalar(source, target, _ENCODERS[target.name])
+        case Enum(), Enum() if source.symbols.keys() <= target.symbols.keys():
+            indexes = [VARINTS[target.symbols[symbol]] for symbol in source.symbols]
+            return Scalar(source, target, indexes.__getitem__)
+        case Fixed(), Fixed() if source.size == target.size:
+            return Scalar(source, target, bytes)
+    return None
+
+
+def write(plan: Plan, datum: Datum, out: bytearray, max_bytes: int) -> None:
+    """Append a datum's encoding to `out`. Raises OverflowError once that passes `max_bytes`."""
+    if len(out) > max_bytes:
         raise OverflowError
     if isinstance(plan, Scalar):
         out += plan.encode(datum)
@@ -62,17 +89,17 @@ def write(plan: Plan, datum: Datum, out: bytearray, most_bytes: int) -> None:
             if isinstance(step, bytes):
                 out += step
             else:
-                write(step[1], datum[step[0]], out, most_bytes)
+                write(step[1], datum[step[0]], out, max_bytes)
     elif isinstance(plan, Branches):
-        write(plan.plans[datum[0]], datum[1], out, most_bytes)
+        write(plan.plans[datum[0]], datum[1], out, max_bytes)
     elif isinstance(plan, Tagged):
         out += plan.tag
-        write(plan.inner, datum, out, most_bytes)
+        write(plan.inner, datum, out, max_bytes)
     else:
         if datum:
             out += VARINTS[len(datum)]
         for item in datum:
             if plan.is_map:
                 out += sized(item.encode())
-            write(plan.each, datum[item] if plan.is_map else item, out, most_bytes)
+            write(plan.each, datum[item] if plan.is_map else item, out, max_bytes)
         out.append(0)

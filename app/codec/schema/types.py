@@ -1,4 +1,7 @@
-"""Avro's types, reduced to what encoding needs. Logical types and aliases play no part.
+"""Avro's types, reduced to what encoding and mapping need. Aliases play no part.
+
+`logical` holds the properties that say what a value means, such as a logical type and its scale,
+as text. It is only ever compared, and values are never interpreted by it.
 
 A *datum* is a value that has been checked against its type: a record is the list of its fields'
 datums, an enum the index of its symbol, and a union the pair of a branch's index and its datum.
@@ -12,6 +15,8 @@ Datum: TypeAlias = Any
 NO_DEFAULT: Final = object()
 
 INTEGER_RANGES: Final = {"int": range(-(2**31), 2**31), "long": range(-(2**63), 2**63)}
+#: The pairs of numeric types in which the second holds every value of the first.
+PROMOTIONS: Final = {("int", "long"), ("int", "double"), ("float", "double")}
 #: Numbers from this size on round to infinity as a 32-bit float.
 FLOAT_OVERFLOW: Final = 2.0**128 - 2.0**103
 
@@ -19,12 +24,14 @@ FLOAT_OVERFLOW: Final = 2.0**128 - 2.0**103
 @dataclass(frozen=True, slots=True)
 class Primitive:
     name: str
+    logical: str = field(default="", compare=False)
 
 
 @dataclass(eq=False, slots=True)
 class Fixed:
     name: str
     size: int
+    logical: str = ""
 
 
 @dataclass(eq=False, slots=True)
@@ -32,17 +39,20 @@ class Enum:
     name: str
     #: Each symbol with its index.
     symbols: dict[str, int]
+    logical: str = ""
 
 
 @dataclass(eq=False, slots=True)
 class Array:
     items: "Type"
+    logical: str = ""
     name: str = "array"
 
 
 @dataclass(eq=False, slots=True)
 class Map:
     items: "Type"
+    logical: str = ""
     name: str = "map"
 
 
@@ -50,28 +60,45 @@ class Map:
 class Field:
     name: str
     type: "Type"
+    logical: str = ""
     default: Datum = NO_DEFAULT
+
+    def for_null(self, *, present: bool) -> Datum:
+        """The datum for a member that is null or is not present, or else NO_DEFAULT."""
+        null = null_of(self.type)
+        prefers_null = self.default is NO_DEFAULT or (present and null is not NO_DEFAULT)
+        return null if prefers_null else self.default
 
 
 @dataclass(eq=False, slots=True)
 class Record:
     name: str
+    logical: str = ""
     fields: dict[str, Field] = field(default_factory=dict, repr=False)
 
 
 class Union:
-    __slots__ = ("branches", "labels", "null")
+    __slots__ = ("branches", "labels", "null", "others")
     name = "union"
+    logical = ""
 
     def __init__(self, branches: list["Type"]) -> None:
         self.branches = branches
         #: The index of the null branch, if there is one.
         self.null = branches.index(NULL) if NULL in branches else None
+        #: The indexes of the branches that are not null.
+        self.others = [index for index in range(len(branches)) if index != self.null]
         short = [branch.name.rpartition(".")[2] for branch in branches]
         uses = Counter(short)
         #: What a JSON wrapper may call each branch. A short name that two share names neither.
         self.labels = {name: index for index, name in enumerate(short) if uses[name] == 1}
         self.labels.update({branch.name: index for index, branch in enumerate(branches)})
+
+    def branch_named(self, label: str) -> int | None:
+        """The branch that a JSON wrapper names. A lone number also answers to narrower names."""
+        if len(self.others) == 1 and (label, self.branches[self.others[0]].name) in PROMOTIONS:
+            return self.others[0]
+        return self.labels.get(label)
 
 
 Type: TypeAlias = Primitive | Fixed | Enum | Array | Map | Record | Union

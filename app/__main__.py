@@ -1,0 +1,5 @@
+"""`python -m app` is the `sluicegate` command."""
+
+from app.cli import main
+
+main(prog_name="sluicegate")

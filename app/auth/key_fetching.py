@@ -1,0 +1,54 @@
+"""Downloads a key set, from a given URL or from the one that OpenID discovery names."""
+
+import time
+from urllib.parse import urlsplit
+
+import msgspec
+
+from app.auth.signing_keys import KeySetError, SigningKey, parse_key_set
+from app.fetch import HttpClient
+
+#: RADAR-Gateway waits this long too, and a portal that has just started can need it.
+TIMEOUT_S = 10.0
+_MAX_BYTES = 256 * 1024
+
+
+class NotFound(KeySetError):
+    """The server answered 404."""
+
+
+class _Discovery(msgspec.Struct):
+    issuer: str
+    jwks_uri: str
+
+
+def fetch_keys(url: str, timeout_s: float = TIMEOUT_S) -> frozenset[SigningKey]:
+    """Raises KeySetError or FetchError."""
+    return parse_key_set(_get(url, timeout_s))
+
+
+def discovery_url(issuer: str) -> str:
+    return issuer.rstrip("/") + "/.well-known/openid-configuration"
+
+
+def discover_keys(issuer: str) -> frozenset[SigningKey]:
+    """Raises KeySetError or FetchError. Discovery is repeated each time, so the keys may move."""
+    deadline = time.monotonic() + TIMEOUT_S
+    try:
+        found = msgspec.json.decode(_get(discovery_url(issuer), TIMEOUT_S), type=_Discovery)
+    except (msgspec.DecodeError, ValueError, RecursionError):
+        raise KeySetError("the reply is not an OpenID configuration with a jwks_uri") from None
+    if found.issuer != issuer:
+        raise KeySetError(f"the server calls its issuer {found.issuer[:200]!r}, not {issuer!r}")
+    if not found.jwks_uri.startswith(("https://", f"{urlsplit(issuer).scheme}://")):
+        raise KeySetError("its jwks_uri is not an https URL")
+    return fetch_keys(found.jwks_uri, deadline - time.monotonic())
+
+
+def _get(url: str, timeout_s: float) -> bytes:
+    client = HttpClient(max_bytes=_MAX_BYTES)
+    reply = client.get(url, {"Accept": "application/json"}, timeout_s=timeout_s)
+    if reply.status != 200:
+        failure = NotFound if reply.status == 404 else KeySetError
+        raise failure(f"the server answered {reply.status}")
+    return reply.body

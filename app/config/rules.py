@@ -1,0 +1,96 @@
+"""The rules that say which tokens may write to which topics.
+
+A slip in a rule could grant more than was meant. So nothing in one has a default, and an empty or
+repeated entry is an error here, though elsewhere in the file it is not.
+"""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from app.config.document import TOPIC_PATTERN, Section
+from app.config.errors import ConfigError
+from app.config.quota import Quota, read_quota
+from app.config.values import Value
+
+MAX_RULES = 1000
+#: Aliases can repeat a long list in every rule, so the entries of all rules have a limit too.
+_MAX_ENTRIES = 20_000
+_MAX_TEXT_CHARS = 1000
+_CLAIM_NAME = re.compile(r"(?!\.)[^\s{}]{1,300}(?<![.:])")
+_PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
+
+
+@dataclass(frozen=True, slots=True)
+class AccessRule:
+    #: Its place in the file, such as `auth.rules[0] (line 12)`.
+    name: str
+    #: Each claim's name, with the value that the claim must be or hold.
+    when: Mapping[str, str]
+    #: Topic names, with `*` and `?` as wildcards.
+    topics: tuple[str, ...]
+    #: Each field of the stored key with its template: fixed text and claim names in turn.
+    key: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    quota: Quota | None = None
+
+
+class RuleReader:
+    """Reads all the lists of rules in one file."""
+
+    def __init__(self) -> None:
+        self._entries = 0
+
+    def read(self, parent: Section) -> tuple[AccessRule, ...]:
+        rules = []
+        for section in parent.sections("rules", MAX_RULES):
+            try:
+                rule = _read_rule(section)
+            except ConfigError as error:
+                raise ConfigError(f"{error} (in the rule on line {section.line})") from None
+            self._entries += len(rule.when) + len(rule.topics) + len(rule.key)
+            if self._entries > _MAX_ENTRIES:
+                limit = f"more than {_MAX_ENTRIES} claims, topics and key fields in all"
+                raise ConfigError(f"{rule.name} gives the rules {limit}")
+            rules.append(rule)
+        return tuple(rules)
+
+
+def _read_rule(section: Section) -> AccessRule:
+    when, key = section.mapping("when", _CLAIM_NAME), section.mapping("key", _CLAIM_NAME)
+    topics, quota = section.values("topics"), read_quota(section.section("quotas"))
+    section.close()
+    if when is None:
+        raise ConfigError(f"{section.name}.when is missing; write `when: {{}}` for every token")
+    if not topics:
+        raise ConfigError(f'{section.name}.topics is missing; write `topics: ["*"]` for all')
+    if key == {}:
+        raise ConfigError(f"{section.name}.key names no field")
+    return AccessRule(
+        f"{section.name} (line {section.line})",
+        {claim: _text(value) for claim, value in when.items()},
+        tuple(map(_pattern, topics)),
+        {name: _template(name, value) for name, value in (key or {}).items()},
+        quota,
+    )
+
+
+def _text(value: Value) -> str:
+    if len(value.text) > _MAX_TEXT_CHARS:
+        raise value.error(f"is longer than {_MAX_TEXT_CHARS} characters")
+    return value.word()
+
+
+def _pattern(value: Value) -> str:
+    if not TOPIC_PATTERN.fullmatch(value.word()):
+        raise value.error("must be one topic name, in which * and ? are the only wildcards")
+    return value.word()
+
+
+def _template(field_name: str, value: Value) -> tuple[str, ...]:
+    if not field_name.isidentifier():
+        raise value.error("must name a field at the top level of the key")
+    parts = _PLACEHOLDER.split(_text(value))
+    has_stray_brace = re.search(r"[{}]|\$$", "\n".join(parts[::2]), re.MULTILINE)
+    if has_stray_brace or not all(map(_CLAIM_NAME.fullmatch, parts[1::2])):
+        raise value.error('must be text in which each claim is written like "{sub}"')
+    return tuple(parts)

@@ -1,0 +1,1 @@
+"""Shows who is sending, who is silent, and who is stuck and why: `status` and `console`."""

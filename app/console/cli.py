@@ -1,0 +1,76 @@
+"""The `status` and `console` commands. Each imports what it needs only when it runs."""
+
+from pathlib import Path
+
+import click
+from flask import Blueprint
+
+from app.terminal import config_argument, printable
+
+bp = Blueprint("console_commands", __name__, cli_group=None)
+
+
+@bp.cli.command("status", with_appcontext=False)
+@config_argument
+@click.option("--project", help="Only this project.")
+@click.option("--user", help="Only this user, with a row for each source and topic.")
+@click.option(
+    "--silent",
+    metavar="TIME",
+    help="Only participants from whom nothing was taken for this long, such as 24h or 7d.",
+)
+@click.option(
+    "--stuck", is_flag=True, help="Only uploads that are being refused. With --silent, either."
+)
+@click.option(
+    "--rehearsal/--no-rehearsal",
+    default=None,
+    help="Only what rehearsing gateways saw, or only real traffic.",
+)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print one JSON object for each project, user, source and topic.",
+)
+def status(
+    config: Path | None,
+    project: str | None,
+    user: str | None,
+    silent: str | None,
+    stuck: bool,
+    rehearsal: bool | None,
+    as_json: bool,
+) -> None:
+    """Show who is sending, who is silent, and who is stuck and why."""
+    from app.config import ConfigError, load_settings
+    from app.console.status import Question, print_status
+    from app.fleet.activity.summary import duration_ms
+    from workers.shared_topics import SharedTopicError
+
+    try:
+        silence_ms = None if silent is None else duration_ms(silent)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--silent") from None
+    try:
+        question = Question(project, user, silence_ms, stuck, rehearsal)
+        print_status(load_settings(config), question, as_json=as_json)
+    except (ConfigError, SharedTopicError) as error:
+        raise click.ClickException(printable(str(error))) from None
+
+
+@bp.cli.command("console", with_appcontext=False)
+@config_argument
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help="Overrides console.address. 0 takes a free one."
+)
+@click.option("--label", help="A notice for the top of every page, such as 'Staging'.")
+def console(config: Path | None, port: int | None, label: str | None) -> None:
+    """Serve a read-only web page that shows each participant's uploads."""
+    from app.config import ConfigError, load_settings
+    from app.console.server import serve
+
+    try:
+        serve(load_settings(config), port, label)
+    except ConfigError as error:
+        raise click.ClickException(printable(str(error))) from None

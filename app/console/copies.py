@@ -1,0 +1,127 @@
+"""The console's copies of activity, quarantine and blocks. Threads fill them, and pages read."""
+
+import logging
+import re
+import threading
+import time
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+from app.config import Settings
+from app.errors import CheckFailed
+from app.fleet.activity.store import ActivityStore
+from app.fleet.block_format import Block
+from app.fleet.block_store import read_blocks
+from app.pool import command_config
+from app.quarantine.backlog import Backlog, Held
+from app.registry.catalog import Catalog
+from workers.activity.format import stored_id
+from workers.follower import TopicCursor
+from workers.reader import ReadError, TopicReader
+from workers.shared_topics import ACTIVITY, SharedTopicError
+
+log = logging.getLogger(__name__)
+
+_MAX_GROUPS = 20
+_POSITION = re.compile(r"^records\[\d+\]\.")
+
+
+@dataclass(slots=True)
+class Waiting:
+    """A participant's quarantine entries that share a source, a topic and a reason."""
+
+    source: str
+    topic: str
+    reason: str
+    count: int = 0
+    last_ms: int = 0
+
+
+class Copies:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._config = command_config(settings)
+        self.activity = ActivityStore()
+        #: By kind and id. None until the list has been read.
+        self.blocks: dict[tuple[str, str], Block] | None = None
+        #: By project and user. None until the topic has been read.
+        self.quarantine: dict[tuple[str, str], list[Waiting]] | None = None
+        #: Why a copy is out of date, by its name.
+        self.errors: dict[str, str] = {}
+        self._cursor: TopicCursor | None = None
+        self._end_offset = 0
+        self._quarantine_offsets: dict[int, range] | None = None
+        self._stopped = threading.Event()
+
+    def start(self) -> None:
+        self._repeat("activity", self._follow_activity, 0.5)
+        self._repeat("blocks", self._read_blocks, 2.0)
+        if self._settings.quarantine.topic:
+            self._repeat("quarantine", self._read_quarantine, 2.0)
+
+    def stop(self) -> None:
+        self._stopped.set()
+
+    @property
+    def is_loaded(self) -> bool:
+        return self.activity.current_at_epoch_s is not None
+
+    @property
+    def percent_loaded(self) -> int:
+        first, last = self.activity.offsets_read or (0, 0)
+        return min(99, 100 * (last - first) // max(1, self._end_offset - first))
+
+    def _repeat(self, name: str, read: Callable[[], None], pause_s: float) -> None:
+        def run() -> None:
+            while not self._stopped.is_set():
+                started_at = time.thread_time()
+                try:
+                    read()
+                    self.errors.pop(name, None)
+                except Exception as error:
+                    if name not in self.errors:
+                        is_known = isinstance(error, SharedTopicError | ReadError | CheckFailed)
+                        log.error("Cannot read %s: %s", name, error, exc_info=not is_known)
+                    self.errors[name] = str(error)
+                # The others are read whole each time, so a large one is read less often.
+                rest_s = 0.0 if name == "activity" else 10 * (time.thread_time() - started_at)
+                self._stopped.wait(pause_s + rest_s)
+
+        threading.Thread(target=run, name=f"read {name}", daemon=True).start()
+
+    def _follow_activity(self) -> None:
+        config = self._config
+        if not self.is_loaded:
+            # The topic does not exist until a gateway has something to write.
+            with suppress(ReadError), closing(TopicReader(config, ACTIVITY.name)) as reader:
+                self._end_offset = reader.offsets[0].stop
+        self._cursor = self._cursor or TopicCursor(config, ACTIVITY.name, config.metadata_timeout_s)
+        self._cursor.catch_up(self.activity)
+
+    def _read_blocks(self) -> None:
+        self.blocks = {(each.kind, stored_id(each.id)): each for each in read_blocks(self._config)}
+
+    def _read_quarantine(self) -> None:
+        settings = self._settings
+        assert settings.quarantine.topic
+        with closing(TopicReader(self._config, settings.quarantine.topic)) as reader:
+            if reader.offsets != self._quarantine_offsets:
+                self.quarantine = _grouped(Backlog(reader, Catalog(settings.registry), settings))
+                self._quarantine_offsets = reader.offsets
+
+
+def _grouped(backlog: Iterable[Held]) -> dict[tuple[str, str], list[Waiting]]:
+    """Keep what the entries say about themselves, and nothing of their values."""
+    found: dict[tuple[str, str], dict[tuple[str, str, str], Waiting]] = {}
+    for held in backlog:
+        if (entry := held.entry) is None:
+            continue
+        groups = found.setdefault((stored_id(held.owner.project), stored_id(held.owner.user)), {})
+        name = stored_id(held.owner.source), entry.topic, _POSITION.sub("", entry.reason)[:300]
+        if name not in groups and len(groups) >= _MAX_GROUPS:
+            name = "", "", "Other reasons"
+        group = groups.setdefault(name, Waiting(*name))
+        group.count += 1
+        group.last_ms = max(group.last_ms, entry.time_ms)
+    return {owner: list(groups.values()) for owner, groups in found.items()}

@@ -1,0 +1,85 @@
+"""Runs the console under gunicorn. It has one worker, which holds the copies and the sessions."""
+
+import logging
+import secrets
+import socket
+import threading
+import time
+from dataclasses import replace
+
+import click
+from flask import Flask
+from gunicorn.app.base import BaseApplication
+
+from app.config import Settings
+from app.console.copies import Copies
+from app.console.web import create_console
+
+log = logging.getLogger(__name__)
+
+_THREADS = 8
+_PROGRESS_EVERY_S = 2.0
+
+
+class _Server(BaseApplication):  # type: ignore[misc]
+    def __init__(self, settings: Settings, fd: int, secret: str | None, label: str | None) -> None:
+        self._settings, self._fd, self._secret, self._label = settings, fd, secret, label
+        super().__init__()
+
+    def load_config(self) -> None:
+        options = {
+            "bind": f"fd://{self._fd}",
+            "worker_class": "gthread",
+            "threads": _THREADS,
+            "workers": 1,
+            "graceful_timeout": 2,
+            "loglevel": "warning",
+            "limit_request_line": 8190,
+            "limit_request_field_size": 32 * 1024,
+            "forwarder_headers": "",
+            "control_socket_disable": True,
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Flask:
+        logging.basicConfig(format="sluicegate: %(message)s", level=logging.INFO)
+        copies = Copies(self._settings)
+        copies.start()
+        threading.Thread(target=_log_progress, args=(copies,), daemon=True).start()
+        return create_console(self._settings, copies, secret=self._secret, label=self._label)
+
+
+def serve(settings: Settings, port: int | None, label: str | None) -> None:
+    console = settings.console
+    host = console.address[0]
+    address = host, console.address[1] if port is None else port
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server(address, family=family)
+    except OSError as error:
+        raise click.ClickException(
+            f"The console cannot listen on {host}, port {address[1]}: {error.strerror}. "
+            "Choose another with --port or console.address."
+        ) from None
+    port = listener.getsockname()[1]
+    name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
+    url = f"{console.origin or f'http://{name}:{port}'}{console.prefix}/"
+    secret = None if console.oidc else secrets.token_urlsafe(32)
+    if secret:
+        click.echo(f"The console is at {url}?secret={secret}")
+        click.echo("Anyone with this link sees every project, until the console stops.")
+    else:
+        click.echo(f"The console is at {url}")
+    settings = replace(settings, console=replace(console, address=(host, port)))
+    _Server(settings, listener.detach(), secret, label).run()
+
+
+def _log_progress(copies: Copies) -> None:
+    started_at = logged_at = time.monotonic()
+    while not copies.is_loaded:
+        time.sleep(0.1)
+        if time.monotonic() - logged_at >= _PROGRESS_EVERY_S and not copies.errors.get("activity"):
+            logged_at = time.monotonic()
+            log.info("Loading activity: %d%%", copies.percent_loaded)
+    log.info("The console is ready, after %.1f s", time.monotonic() - started_at)

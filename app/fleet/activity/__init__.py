@@ -1,0 +1,1 @@
+"""Who has sent what: how an outcome is counted, a local copy of the counts, and erasure."""

@@ -1,0 +1,62 @@
+"""A block, and its record in the topic `_sluicegate_blocks`. docs/blocks.md has the format."""
+
+import math
+
+import msgspec
+from msgspec import Struct
+
+KINDS = ("user", "source", "project", "client")
+_VERSION = 1
+
+
+class Block(Struct, frozen=True):
+    kind: str
+    id: str
+    reason: str
+    added_at_epoch_s: int = 0
+    #: None stops every token, and every record with this id in its key.
+    issued_before_epoch_s: int | None = None
+
+    @property
+    def cutoff(self) -> float:
+        """A token is stopped if it was issued before this time."""
+        return math.inf if self.issued_before_epoch_s is None else self.issued_before_epoch_s
+
+
+class _Value(Struct, rename="camel", gc=False):
+    version: int
+    reason: str
+    added_at: int
+    issued_before: int | None = None
+
+
+_decode_value = msgspec.json.Decoder(_Value).decode
+
+
+def block_key(kind: str, id_: str) -> bytes:
+    return f"{kind}:{id_}".encode()
+
+
+def block_value(block: Block) -> bytes:
+    value = _Value(_VERSION, block.reason, block.added_at_epoch_s, block.issued_before_epoch_s)
+    return msgspec.json.encode(value)
+
+
+def read_key(key: bytes | None) -> tuple[str, str] | None:
+    """Return the kind and the id, or None if the record is not a block."""
+    try:
+        kind, _, id_ = (key or b"").decode().partition(":")
+    except UnicodeDecodeError:
+        return None
+    return (kind, id_) if kind in KINDS else None
+
+
+def read_block(kind: str, id_: str, data: bytes) -> Block:
+    """A value that this version cannot read blocks the id entirely, which is the safe side."""
+    try:
+        value = _decode_value(data)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+        value = None
+    if value is None or value.version != _VERSION:
+        return Block(kind, id_, "(stored in a format that this version cannot read)")
+    return Block(kind, id_, value.reason, value.added_at, value.issued_before)

@@ -1,1 +1,0 @@
-"""Publishing a batch: schemas, conversion, authorization and delivery. No Flask."""

@@ -1,0 +1,224 @@
+"""One batch from its decoded form to its stored form: authorize, choose the schema, encode."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from operator import attrgetter
+
+from msgspec import Raw
+from msgspec.structs import replace
+
+from app.codec.binary.stored_key import StoredKey
+from app.codec.errors import Fault, InvalidEnvelope, InvalidRecord
+from app.codec.json.envelope import NULL
+from app.codec.stats import NO_STATS, ReadOptions
+from app.config import Settings
+from app.errors import CheckFailed
+from app.publish import keys
+from app.publish.errors import SchemaNotNamed
+from app.publish.model import (
+    RECORD_OVERHEAD_BYTES,
+    Batch,
+    EncodedBatch,
+    Form,
+    Outcome,
+    Owner,
+    QuarantinedRecord,
+    SlicedBatch,
+    Submission,
+    Tally,
+)
+from app.publish.refusal import Refusal
+from app.publish.rules import Rule
+from app.publish.runs import build_runs
+from app.publish.topics import Topics
+from app.publish.values import EncodedValues, encode_slices, encode_values
+from app.registry.catalog import Catalog, Route, SchemaName
+
+
+class Preparation:
+    """Used once, by one thread. It keeps what it has learned, so that a refusal can report it."""
+
+    def __init__(
+        self,
+        submission: Submission,
+        settings: Settings,
+        catalog: Catalog,
+        topics: Topics,
+        rules: Sequence[Rule],
+    ) -> None:
+        self._submission = submission
+        self._catalog = catalog
+        self._topics = topics
+        self._rules = rules
+        self._max_records = settings.server.max_records
+        self._topic_settings = settings.topic(submission.topic)
+        self._quarantine = settings.quarantine.topic if submission.may_quarantine else None
+        drop_unknown = submission.drop_unknown or self._topic_settings.drop_unknown
+        self._options = ReadOptions(submission.max_faults, drop_unknown)
+
+        self._routes: dict[str, Route] = {}
+        self._faults: list[Fault] = []
+        self._records = 0
+        self._counts: dict[Owner, int] = {}
+        self._invalid_counts: dict[Owner, int] = {}
+        self._last_owner: Owner | None = None
+        self._stats = NO_STATS
+        self._quarantined: list[QuarantinedRecord] = []
+
+    def encode(self, decoded: Batch | SlicedBatch) -> EncodedBatch:
+        """Raises CheckFailed, or PoolError if Kafka's topics cannot be listed."""
+        submission = self._submission
+        # A partition in the path is checked even if no record will use it.
+        if decoded.partition is not None:
+            self._topics.partition(submission.topic, decoded.partition)
+        batch = self._compiled(decoded) if isinstance(decoded, SlicedBatch) else decoded
+        self._records = len(batch.values)
+        if batch.form is not Form.ENCODED:
+            submission.budget.charge(self._records * RECORD_OVERHEAD_BYTES)
+        starts = [0, *accumulate(map(attrgetter("count"), batch.groups))]
+
+        stored_keys = self._authorized_keys(batch, starts)
+        values = self._values(batch)
+        for invalid in values.invalid:
+            key = stored_keys[bisect_right(starts, invalid.position) - 1]
+            owner = Owner.of(key and key.fields)
+            if self._quarantine:
+                fault = invalid.faults[0]
+                self._quarantined.append(
+                    QuarantinedRecord(invalid.position, fault.path, str(fault))
+                )
+                self._invalid_counts[owner] = self._invalid_counts.get(owner, 0) + 1
+            else:
+                self._last_owner = self._last_owner if self._faults else owner
+                self._faults += invalid.faults
+        if self._faults:
+            raise InvalidRecord(self._faults[: submission.max_faults])
+        sent = self._routes.get("value")
+        return build_runs(submission, batch, stored_keys, values, self._quarantine, sent)
+
+    def outcome(self, refusal: Refusal | None = None) -> Outcome:
+        submission = self._submission
+        key = route.stored if (route := self._routes.get("key")) else None
+        value = route.stored if (route := self._routes.get("value")) else None
+        return Outcome(
+            submission.topic,
+            submission.sender,
+            topic_exists=self._topics.is_known(submission.topic),
+            dry_run=submission.dry_run,
+            refusal=refusal,
+            records=self._records,
+            tallies=[Tally(o, n, self._invalid_counts.get(o, 0)) for o, n in self._counts.items()],
+            last_owner=self._last_owner,
+            stats=self._stats,
+            key_schema=key,
+            value_schema=value,
+            key_schema_id=key.id if key else None,
+            value_schema_id=value.id if value else None,
+            quarantined=self._quarantined,
+        )
+
+    def _route(self, side: str, name: SchemaName | None, *, as_sent: bool = False) -> Route:
+        """Choose the stored schema, once for each side of the batch."""
+        if side not in self._routes:
+            if name is None:
+                raise SchemaNotNamed(side)
+            subject, since = f"{self._submission.topic}-{side}", self._submission.received_at
+            self._routes[side] = self._catalog.route(subject, name, since, as_sent=as_sent)
+        return self._routes[side]
+
+    def _compiled(self, batch: SlicedBatch) -> Batch:
+        try:
+            encoder = self._route("value", batch.value_schema).encoder
+        except CheckFailed:
+            # It is raised again later, after any failure that comes before it.
+            return batch.parse()
+        return encode_slices(self._submission, batch, encoder, self._max_records) or batch.parse()
+
+    def _authorized_keys(self, batch: Batch, starts: list[int]) -> list[StoredKey | None]:
+        """Return the stored key of each group. Each distinct one is converted and checked once."""
+        submission, is_string = self._submission, self._topic_settings.string_keys
+        if batch.string_keys not in (None, is_string):
+            kind = "plain strings" if is_string else "Avro"
+            raise InvalidEnvelope(f"The keys of {submission.topic} are {kind}")
+        if not batch.groups and batch.key_schema is not None and not is_string:
+            self._route("key", batch.key_schema)
+        known: dict[object, tuple[StoredKey | None, Owner]] = {}
+        stored_keys = []
+        for group, start in zip(batch.groups, starts, strict=False):
+            sent = bytes(group.key) if isinstance(group.key, Raw) else group.key
+            if sent not in known:
+                known[sent] = self._authorized_key(batch, group.key, batch.key_path.format(start))
+            key, owner = known[sent]
+            self._last_owner = owner
+            if group.partition is not None:
+                self._topics.partition(submission.topic, group.partition)
+            submission.budget.charge(3 * RECORD_OVERHEAD_BYTES + (len(key.data) if key else 0))
+            self._counts[owner] = self._counts.get(owner, 0) + group.count
+            stored_keys.append(key)
+        return stored_keys
+
+    def _authorized_key(
+        self, batch: Batch, sent: Raw | Owner | bytes | None, path: str
+    ) -> tuple[StoredKey | None, Owner]:
+        submission = self._submission
+        submission.check_deadline()
+        self._last_owner = None
+        try:
+            key = None if sent is None else self._convert_key(batch, sent, path)
+            self._last_owner = Owner.of(key.fields) if key and key.fields else None
+            for rule in self._rules:
+                rule.check_key(submission, key)
+            if key is None:
+                self._check_key_is_optional(path)
+        except InvalidRecord as error:
+            # Nobody can tell whose record this is, so it cannot be quarantined.
+            self._faults += error.faults
+            if len(self._faults) >= submission.max_faults:
+                raise InvalidRecord(self._faults[: submission.max_faults]) from None
+            key = None
+        return key, self._last_owner or Owner()
+
+    def _convert_key(self, batch: Batch, sent: Raw | Owner | bytes, path: str) -> StoredKey:
+        sender, is_string = self._submission.sender, self._topic_settings.string_keys
+        if isinstance(sent, bytes):
+            return keys.quarantined_key(self._catalog, sent, is_string=is_string)
+        if isinstance(sent, Owner):
+            ids = replace(sent, user=sender.user) if sent.user is None else sent
+            encoder = self._route("key", batch.key_schema, as_sent=True).encoder
+            key, stats = keys.record_set_key(encoder, ids, self._options, sender.default_project)
+        elif is_string:
+            key, stats = keys.string_key(sent, path)
+        else:
+            encoder = self._route("key", batch.key_schema).encoder
+            key, stats = keys.json_key(encoder, sent, path, self._options, sender)
+        self._stats += stats
+        return key
+
+    def _check_key_is_optional(self, path: str) -> None:
+        topic = self._submission.topic
+        if not self._topic_settings.string_keys and self._catalog.has_subject(f"{topic}-key"):
+            raise InvalidRecord.at(path, "a key, since the topic has a key schema")
+        if self._topics.limits(topic).needs_key:
+            raise InvalidRecord.at(path, "a key, since the topic is compacted")
+
+    def _values(self, batch: Batch) -> EncodedValues:
+        tombstones, route = self._topic_settings.tombstones, None
+        # Tombstones need no schema. An empty batch has the schema checked that it names.
+        if batch.values:
+            may_be_null = tombstones and batch.form is Form.JSON
+            is_needed = not (may_be_null and all(value == NULL for value in batch.values))
+        else:
+            is_needed = batch.value_schema is not None
+        if is_needed:
+            route = self._route("value", batch.value_schema, as_sent=batch.form is Form.BINARY)
+        values = encode_values(
+            self._submission,
+            batch,
+            route,
+            self._options,
+            tombstones=tombstones,
+            find_all=self._quarantine is not None,
+        )
+        self._stats += values.stats
+        return values

@@ -1,0 +1,122 @@
+"""The rules that every record obeys, whichever source it came from.
+
+To add one, subclass `Rule` and list it in `app.services.build_pipeline`.
+"""
+
+import time
+
+from app.auth.sender import Sender
+from app.codec.binary.stored_key import StoredKey
+from app.codec.errors import InvalidEnvelope, TooLarge
+from app.config import QuarantineSettings
+from app.errors import Unavailable
+from app.publish.model import EncodedBatch, Submission
+from app.publish.topics import Topics
+from workers.messages import Run, TopicLimits
+
+#: Kafka's size limit also covers the framing of a record and of its produce request.
+_FRAMING_BYTES = 87
+_HEADER_FRAMING_BYTES = 10
+_MAX_HEADERS = 1000
+#: The broker judges a timestamp later than we do, and by its own clock.
+_CLOCK_MARGIN_MS = 10_000
+
+
+class Rule:
+    """Each method raises `CheckFailed` to refuse the whole batch. Nothing is written before."""
+
+    def check_sender(self, sender: Sender, topic: str) -> None:
+        """Called before a request's body is read, and again for each of its batches."""
+
+    def check_key(self, submission: Submission, key: StoredKey | None) -> None:
+        """Called once for each distinct key, as it will be stored. None is a null key."""
+
+    def check_batch(self, submission: Submission, batch: EncodedBatch) -> None:
+        """Called last, for a batch that has records and is not a repeat."""
+
+    def undo_batch(self, submission: Submission, batch: EncodedBatch) -> None:
+        """Called if a batch that passed every rule then fails in Kafka, or proves a repeat."""
+
+
+class QuarantineKeepsEntries(Rule):
+    """The phone deletes a quarantined record, so no 200 may rest on a topic that loses it."""
+
+    def __init__(self, settings: QuarantineSettings, topics: Topics) -> None:
+        self._settings = settings
+        self._topics = topics
+
+    def check_batch(self, submission: Submission, batch: EncodedBatch) -> None:
+        topic = batch.runs[-1].topic
+        if topic != self._settings.topic:
+            return
+        if self._topics.lookup(topic) is None:
+            raise Unavailable("The quarantine topic does not exist. Nothing was written.")
+        if danger := quarantine_danger(self._topics.limits(topic), self._settings):
+            raise Unavailable(f"The quarantine topic {danger}. Nothing was written.")
+
+
+def quarantine_danger(limits: TopicLimits, settings: QuarantineSettings) -> str | None:
+    """Say how a quarantine topic with these settings could lose an entry, if it could."""
+    if limits.needs_key:
+        return "is compacted, so it would keep only the last entry of each key"
+    if settings.accept_expiry:
+        return None
+    if not limits.known:
+        return "may expire its entries, since Kafka does not show its settings to this account"
+    if limits.retention_ms >= 0 or limits.retention_bytes >= 0:
+        return "expires its entries, and quarantine.acceptExpiry is not set"
+    return None
+
+
+class KafkaLimits(Rule):
+    """Kafka refuses a whole produce request, other senders' records too, for one bad record."""
+
+    def __init__(self, topics: Topics, max_batch_bytes: int) -> None:
+        self._topics = topics
+        self._max_batch_bytes = max_batch_bytes
+
+    def check_batch(self, submission: Submission, batch: EncodedBatch) -> None:
+        for run, position, size in zip(batch.runs, batch.positions, batch.sizes_bytes, strict=True):
+            limits = self._topics.limits(run.topic)
+            if run.headers:
+                _check_headers(run.headers)
+            if run.timestamp_ms:
+                _check_timestamp(run.timestamp_ms, limits)
+            if size > limits.limit_bytes - _FRAMING_BYTES:
+                _check_record_sizes(run, position, limits.limit_bytes - _FRAMING_BYTES)
+        if sum(batch.sizes_bytes) > self._max_batch_bytes:
+            raise TooLarge(f"The batch takes more than {self._max_batch_bytes} bytes as Avro")
+
+
+def shared_bytes(run: Run) -> int:
+    """What each record of a run takes besides its value."""
+    size = len(run.key or b"")
+    for name, content in run.headers or ():
+        size += _HEADER_FRAMING_BYTES + len(name.encode()) + len(content or b"")
+    return size
+
+
+def _check_record_sizes(run: Run, first_position: int, max_bytes: int) -> None:
+    shared = shared_bytes(run)
+    if shared + max(map(len, filter(None, run.values)), default=0) <= max_bytes:
+        return
+    for position, value in enumerate(run.values, first_position):
+        if (size := shared + len(value or b"")) > max_bytes:
+            path = f"records[{position}]"
+            limit = f"{run.topic} holds records of at most {max_bytes}"
+            raise TooLarge(f"{path} takes {size} bytes, but {limit}", path)
+
+
+def _check_headers(headers: list[tuple[str, bytes | None]]) -> None:
+    if len(headers) > _MAX_HEADERS:
+        raise TooLarge(f"A record has more than {_MAX_HEADERS} headers")
+    if any("\0" in name for name, _ in headers):
+        raise InvalidEnvelope("A header's name holds a NUL character")
+
+
+def _check_timestamp(timestamp_ms: int, limits: TopicLimits) -> None:
+    ahead_ms = timestamp_ms - time.time_ns() // 1_000_000
+    max_ms = limits.max_ahead_ms if ahead_ms > 0 else limits.max_behind_ms
+    if abs(ahead_ms) > (allowed_ms := max(max_ms - _CLOCK_MARGIN_MS, max_ms // 2)):
+        side = "future" if ahead_ms > 0 else "past"
+        raise InvalidEnvelope(f"timestamp may be at most {allowed_ms} ms in the {side} here")

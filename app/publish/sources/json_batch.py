@@ -1,0 +1,30 @@
+"""The JSON body of RADAR's and Confluent's v2 produce request."""
+
+from functools import partial
+from itertools import groupby
+
+from app.codec.json.envelope import BOM, NULL, read_envelope
+from app.codec.json.slices import sliced
+from app.publish.model import Batch, Group, SlicedBatch
+
+
+def decode_json_batch(body: bytes, partition: int | None, max_records: int) -> Batch | SlicedBatch:
+    body = body.removeprefix(BOM)
+    parse = partial(_parse, body, partition, max_records)
+    if cut := sliced(body):
+        return SlicedBatch(cut.key_schema_id, cut.value_schema_id, cut.slices, partition, parse)
+    return parse()
+
+
+def _parse(body: bytes, partition: int | None, max_records: int) -> Batch:
+    envelope = read_envelope(body, max_records)
+    entries = envelope.records
+    groups = [
+        Group(None if key == NULL else key, len(list(same)), chosen, headers)
+        for (key, chosen, headers), same in groupby(
+            (e.key, e.partition, e.headers) for e in entries
+        )
+    ]
+    key_schema, value_schema = envelope.schema_of("key"), envelope.schema_of("value")
+    values = [entry.value for entry in entries]
+    return Batch(key_schema, value_schema, groups, values, partition=partition)

@@ -1,0 +1,108 @@
+"""A batch's values into their stored bytes. An invalid one is reported, and never altered."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import Raw, Struct
+
+from app.codec.binary.wire import frame
+from app.codec.errors import Fault, InvalidRecord
+from app.codec.json.encoder import Encoder
+from app.codec.json.envelope import NULL
+from app.codec.stats import NO_STATS, ConversionStats, ReadOptions
+from app.publish.model import RECORD_OVERHEAD_BYTES, Batch, Form, Group, SlicedBatch, Submission
+from app.registry.catalog import Route, checker
+
+_CHARGE_STEP_BYTES = 256 * 1024
+
+
+class InvalidValue(Struct, frozen=True):
+    position: int
+    faults: Sequence[Fault]
+
+
+class EncodedValues(Struct, frozen=True):
+    #: None is a tombstone. What stands at the position of an invalid value is never sent.
+    values: list[bytes | None]
+    invalid: Sequence[InvalidValue] = ()
+    stats: ConversionStats = NO_STATS
+
+
+def encode_slices(
+    submission: Submission, batch: SlicedBatch, encoder: Encoder, max_records: int
+) -> Batch | None:
+    """Take the compiled path. None if anything is unusual or wrong, which a full parse names."""
+    values: list[bytes] = []
+    keys: list[Raw] = []
+    counts: list[int] = []
+    charged = 0
+    for text in batch.slices:
+        encoded = encoder.encode_slice(text)
+        if not encoded or len(values) + len(encoded[1]) > max_records:
+            submission.budget.charge(-charged)
+            return None
+        values += encoded[1]
+        for key, count in encoded[0]:
+            if keys and key == keys[-1]:
+                counts[-1] += count
+            else:
+                keys.append(key.copy())
+                counts.append(count)
+        size = sum(map(len, encoded[1])) + len(encoded[1]) * RECORD_OVERHEAD_BYTES
+        submission.budget.charge(size)
+        charged += size
+    groups = [Group(None if k == NULL else k, n) for k, n in zip(keys, counts, strict=True)]
+    return Batch(
+        batch.key_schema, batch.value_schema, groups, values, Form.ENCODED, batch.partition
+    )
+
+
+def encode_values(
+    submission: Submission,
+    batch: Batch,
+    route: Route | None,
+    options: ReadOptions,
+    *,
+    tombstones: bool,
+    find_all: bool,
+) -> EncodedValues:
+    """Stop at `options.max_faults` unless `find_all`. Only tombstones need no route."""
+    if batch.form is Form.ENCODED:
+        return EncodedValues(batch.values)
+    sent = batch.values
+    values: list[Any] = [None] * len(sent)
+    unchecked: Iterable[int] = range(len(sent))
+    if route and batch.form is Form.BINARY:
+        submission.budget.charge(2 * sum(map(len, sent)))
+        binary = checker(route.stored.schema)
+        values, unchecked = binary.framed(sent, route.stored.id), binary.doubtful(sent)
+
+    def encode(value: Any, path: str) -> tuple[bytes | None, ConversionStats]:
+        if route and batch.form is Form.BINARY:
+            checked, stats = binary.check(value, path, options)
+            return frame(route.stored.id) + checked, stats
+        if route and value != NULL:
+            return route.encoder.encode(value, path, options)
+        if not tombstones:
+            raise InvalidRecord.at(path, "a value; null would erase what the key has stored")
+        return None, NO_STATS
+
+    invalid: list[InvalidValue] = []
+    total, faults, uncharged = NO_STATS, 0, 0
+    for at in unchecked:
+        submission.check_deadline()
+        try:
+            values[at], stats = encode(sent[at], batch.value_path.format(at))
+        except InvalidRecord as error:
+            invalid.append(InvalidValue(at, error.faults))
+            faults += len(error.faults)
+            if faults >= options.max_faults and not find_all:
+                break
+            uncharged += 4 * RECORD_OVERHEAD_BYTES
+        else:
+            total = total if stats is NO_STATS else total + stats
+            uncharged += len(values[at] or b"")
+        if uncharged > _CHARGE_STEP_BYTES:
+            submission.budget.charge(uncharged)
+            uncharged = 0
+    return EncodedValues(values, invalid, total)

@@ -1,0 +1,84 @@
+"""The file that `export` writes, and that `replay --corrected` reads back after it was edited."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from msgspec import Raw, Struct
+from msgspec.structs import replace
+
+from app.codec.json.envelope import decode_request
+from app.codec.json.repairs import unmarked
+from app.codec.json.splitter import Splitter
+from app.errors import CheckFailed
+from app.quarantine.backlog import Held
+from app.quarantine.format import Quarantined
+from app.quarantine.rows import entry_row
+from app.terminal import printable
+
+_MAX_LINE_BYTES = 64 * 1024 * 1024
+_PIECE_BYTES = 256 * 1024
+
+
+class BadCorrection(Exception):
+    pass
+
+
+class Correction(Struct, frozen=True):
+    id: str
+    #: JSON, which takes the place of `binary` if both are there.
+    value: Raw = Raw()
+    binary: bytes | None = None
+    sent_schema: int | str | None = None
+    topic: str | None = None
+    project: str | None = None
+    user: str | None = None
+    source: str | None = None
+
+    def applied_to(self, held: Held, entry: Quarantined) -> Quarantined:
+        """The key and the topic were authorized when the record was sent, so they cannot change."""
+        owner = held.owner
+        stored = entry.topic, owner.project, owner.user, owner.source
+        written = self.topic, self.project, self.user, self.source
+        if any(new not in (None, old) for new, old in zip(written, stored, strict=True)):
+            raise BadCorrection("Only value, binary and sent_schema can be corrected")
+        text = unmarked(bytes(self.value)).decode() or None
+        schema = entry.sent_schema if self.sent_schema is None else self.sent_schema
+        return replace(entry, json=text, binary=None if text else self.binary, sent_schema=schema)
+
+
+def export_line(held: Held) -> str:
+    """One JSON object, with the value's own text as its member `value`, so no digit changes."""
+    row = entry_row(held, with_content=True)
+    if (text := row.pop("json", None)) is None:
+        return json.dumps(row)
+    # JSON has these characters only between its tokens.
+    one_line = re.sub(r"[\t\r\n]+", " ", text).strip()
+    return f'{json.dumps(row)[:-1]}, "value": {printable(one_line)}}}'
+
+
+def read_corrections(file: BinaryIO) -> dict[str, Correction]:
+    """The objects may be spread over several lines. Raises BadCorrection."""
+    corrections: dict[str, Correction] = {}
+    try:
+        for text in _objects(file):
+            correction = decode_request(text, Correction)
+            unmarked(bytes(correction.value)).decode()
+            if not len(correction.value) and correction.binary is None:
+                raise BadCorrection("It has neither value nor binary")
+            if corrections.setdefault(correction.id, correction) is not correction:
+                raise BadCorrection("Its id is in the file twice")
+    except (CheckFailed, BadCorrection, UnicodeDecodeError) as error:
+        cause = "It is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
+        cause = cause.replace("The body is not a produce request", "It is not an exported entry")
+        place = f"Object {len(corrections) + 1} of {file.name}"
+        raise BadCorrection(f"{place}: {cause.replace('The body', 'The file')}") from None
+    return corrections
+
+
+def _objects(file: BinaryIO) -> Iterator[bytes]:
+    splitter = Splitter(_MAX_LINE_BYTES)
+    while piece := file.read(_PIECE_BYTES):
+        yield from splitter.feed(piece)
+    splitter.finish()

@@ -1,0 +1,204 @@
+"""The registry's schemas, cached, and the choice of the one in which a record is stored.
+
+Any version of a topic's subject is taken. It is stored as sent, unless the codec can prove that
+moving it to the latest version is harmless. A schema from elsewhere is taken only if it can move.
+
+Clients read the registry themselves, so they can know a version before this cache does. Whatever
+would be wrong in that case is decided only on a latest version that the registry has confirmed.
+"""
+
+import time
+from collections.abc import Callable, Hashable
+from contextlib import suppress
+from functools import lru_cache
+from typing import TypeAlias, TypeVar
+
+from msgspec import Struct
+
+from app.cache import RefreshingCache
+from app.codec.binary.checker import Checker
+from app.codec.errors import InvalidSchema, TooLarge, Unmappable
+from app.codec.json.encoder import Encoder
+from app.codec.limits import MAX_INLINE_SCHEMA_BYTES
+from app.codec.schema.parse import Schema, parse_schema
+from app.config import RegistrySettings
+from app.registry.client import Registered, RegistryClient
+from app.registry.errors import RegistryUnavailable, UnknownSchema, UnusableSchema
+
+K = TypeVar("K", bound=Hashable)
+V = TypeVar("V")
+
+_WAIT_S = 4.0
+
+checker = lru_cache(maxsize=1024)(Checker)
+_parse_inline = lru_cache(maxsize=64)(parse_schema)
+
+
+class Version(Struct, frozen=True):
+    """A version of the topic's own subject. None is the latest."""
+
+    number: int | None
+
+
+LATEST = Version(None)
+#: How a client names the schema of its records: by id, by its text, or by version.
+SchemaName: TypeAlias = int | str | Version
+
+
+class Route(Struct, frozen=True):
+    """How records that were sent in one schema are stored."""
+
+    #: The id or the text of the schema in which they were sent.
+    sent: int | str
+    stored: Registered
+    encoder: Encoder
+
+
+class Catalog:
+    """While the registry answers, nothing that is served is older than `refresh_s`."""
+
+    def __init__(self, settings: RegistrySettings, client: RegistryClient | None = None) -> None:
+        client = client or RegistryClient(settings)
+
+        def cache(load: Callable[[K], V]) -> RefreshingCache[K, V]:
+            late = RegistryUnavailable("The schema registry did not answer in time")
+            return RefreshingCache(load, max_age_s=settings.refresh_s, wait_s=_WAIT_S, late=late)
+
+        def version(key: tuple[str, int | None]) -> Registered:
+            return client.version(*key)
+
+        def has_subject(subject: str) -> bool:
+            with suppress(UnknownSchema):
+                return bool(client.version(subject, None))
+            return False
+
+        self._by_id = cache(client.by_id)
+        self._by_version = cache(version)
+        self._versions = cache(client.versions)
+        self._has_subject = cache(has_subject)
+        self._first_met_at = lru_cache(maxsize=4096)(lambda _subject, _schema: time.monotonic())
+
+    @property
+    def healthy(self) -> bool:
+        return self._by_version.healthy
+
+    def by_id(self, schema_id: int) -> Registered:
+        return self._by_id.get(schema_id)
+
+    def has_subject(self, subject: str) -> bool:
+        return self._has_subject.get(subject)
+
+    def versions(self, subject: str) -> list[Registered]:
+        """Return the subject's versions, newest first."""
+        return self._history(subject, self._by_version.get((subject, None)))
+
+    def schema(self, name: int | str) -> Schema:
+        """Return the schema with this id, or of this text."""
+        if isinstance(name, int):
+            return self.by_id(name).schema
+        if len(name) > MAX_INLINE_SCHEMA_BYTES:
+            raise TooLarge(f"An inline schema is longer than {MAX_INLINE_SCHEMA_BYTES} characters")
+        try:
+            return _parse_inline(name)
+        except InvalidSchema as error:
+            raise UnusableSchema(f"An inline schema cannot be used: {error}") from None
+
+    def route(
+        self, subject: str, name: SchemaName, received_at: float, *, as_sent: bool = False
+    ) -> Route:
+        """Choose the stored schema for a request that arrived at `received_at`.
+
+        Binary values are never rewritten, so they ask for their own version with `as_sent`.
+        """
+        if name == LATEST:
+            # Nothing in the request says which version its sender takes for the latest.
+            latest = self._by_version.confirmed((subject, None), since=received_at)
+            return _route(subject, latest.id, latest, latest, latest)
+        latest = self._by_version.get((subject, None))
+        if isinstance(name, Version):
+            is_latest = name.number == latest.version
+            sent = latest if is_latest else self._by_version.get((subject, name.number))
+            is_ahead = (sent.version or 0) > (latest.version or 0)
+            moves = not (as_sent or is_ahead) and _can_move(sent, latest)
+            return _route(subject, sent.id, sent, latest if moves else sent, latest)
+        if name == latest.id:
+            return _route(subject, latest.id, latest, latest, latest)
+        schema = self.schema(name)
+        try:
+            # The schema may be a version that is newer than the cached latest one.
+            met_at = self._first_met_at(subject, hash(name))
+            return self._named_route(subject, name, schema, met_at, as_sent)
+        except UnusableSchema:
+            # It may have been registered since then.
+            return self._named_route(subject, name, schema, received_at, as_sent)
+
+    def _named_route(
+        self, subject: str, name: int | str, schema: Schema, since: float, as_sent: bool
+    ) -> Route:
+        latest = self._by_version.confirmed((subject, None), since=since)
+        if isinstance(name, str) and schema.shape == latest.schema.shape:
+            return _route(subject, name, latest, latest, latest)
+        if isinstance(name, int) and not as_sent and _can_move(sent := self.by_id(name), latest):
+            return _route(subject, name, sent, latest, latest)
+        for known in self._history(subject, latest):
+            if known.id == name or (isinstance(name, str) and known.schema.shape == schema.shape):
+                moves = not as_sent and _can_move(known, latest)
+                return _route(subject, name, known, latest if moves else known, latest)
+        what = f"The schema with id {name}" if isinstance(name, int) else "The inline schema"
+        reason = "binary values are not moved"
+        try:
+            if isinstance(name, int):
+                encoder = _borrowed(schema, latest.schema, latest.id)
+            else:
+                # A client's own text gets no generated code.
+                encoder = Encoder(schema, latest.schema, latest.id, compiled=False, foreign=True)
+            if not as_sent:
+                _refuse_write_rules(subject, latest)
+                return Route(name, latest, encoder)
+        except Unmappable as obstacle:
+            reason = str(obstacle)[:300]
+        raise UnusableSchema(
+            f"{what} is not a version of {subject}, and does not map to the latest: {reason}"
+        )
+
+    def _history(self, subject: str, latest: Registered) -> list[Registered]:
+        known = self._versions.get(subject)
+        if any(entry.id == latest.id for entry in known):
+            return known
+        return self._versions.confirmed(subject, since=time.monotonic())
+
+
+@lru_cache(maxsize=1024)
+def _compiled(sent: Schema, stored: Schema, schema_id: int) -> Encoder | None:
+    """Return None unless the move between the two schemas is harmless."""
+    with suppress(Unmappable):
+        return Encoder(sent, stored, schema_id, compiled=True)
+    return None
+
+
+@lru_cache(maxsize=1024)
+def _borrowed(sent: Schema, stored: Schema, schema_id: int) -> Encoder:
+    return Encoder(sent, stored, schema_id, compiled=True, foreign=True)
+
+
+def _can_move(sent: Registered, latest: Registered) -> bool:
+    return _compiled(sent.schema, latest.schema, latest.id) is not None
+
+
+def _route(
+    subject: str, name: int | str, sent: Registered, stored: Registered, latest: Registered
+) -> Route:
+    _refuse_write_rules(subject, sent, latest)
+    encoder = _compiled(sent.schema, stored.schema, stored.id)
+    if encoder is None:
+        raise UnusableSchema(f"The schema with id {stored.id} is nested too deeply to be used")
+    return Route(name, stored, encoder)
+
+
+def _refuse_write_rules(subject: str, *versions: Registered) -> None:
+    for version in versions:
+        if version.write_rule:
+            raise UnusableSchema(
+                f"{subject} has a rule of type {version.write_rule[:50]} for writing. The gateway "
+                "cannot apply it, and does not store the values without it"
+            )

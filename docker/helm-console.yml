@@ -1,0 +1,31 @@
+# Runs the console as a second release of the radar-gateway chart, named sluicegate-console, so
+# that it has the gateway's settings and Kafka login. Give it last: see docs/deployment.md.
+fullnameOverride: sluicegate-console
+
+# The console keeps its sessions and its copy of the activity in one process.
+replicaCount: 1
+hpa:
+  enabled: false
+
+# It is reached by `kubectl port-forward` until you configure a login and an ingress for it.
+ingress:
+  enabled: false
+
+service:
+  port: 8091
+
+extraEnvVars:
+  - {name: SLUICEGATE_COMMAND, value: console}
+  - {name: CONSOLE_ADDRESS, value: "0.0.0.0:8091"}
+  - {name: QUARANTINE_TOPIC, value: sluicegate_quarantine}
+  # The copy of a large study's activity does not fit in /dev/shm.
+  - {name: TMPDIR, value: /var/tmp}
+
+customStartupProbe: &probe
+  httpGet:
+    path: /health
+    port: http
+  timeoutSeconds: 5
+  failureThreshold: 12
+customReadinessProbe: *probe
+customLivenessProbe: *probe

@@ -1,0 +1,160 @@
+"""Activity on Apache Kafka: a fleet's counts, an outage, and bytes that leave the disk."""
+
+import http.client
+import json
+import random
+import signal
+import threading
+import time
+from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, closing, suppress
+from unittest import mock
+
+import pytest
+from confluent_kafka import OFFSET_END, TopicPartition
+from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
+
+from app.fleet.activity.erase import erase_activity
+from tests.console.support import event, pick, status_rows
+from tests.proxy.caller import CLIENT
+from tests.support import kafka_node
+from tests.support.gateway import Gateway, wait_for
+from tests.support.kafka import Cluster
+from tests.support.site import Site, key, pulse
+from workers.activity import recorder
+from workers.activity.counter import Counter as ActivityCounter
+from workers.activity.counter import socket_pair
+from workers.shared_topics import ACTIVITY
+
+QUICK_CLEANER = {"log.cleaner.backoff.ms": 200, "log.segment.delete.delay.ms": 100}
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("kafka")
+
+
+@pytest.fixture(scope="module")
+def own_site(site, home):
+    with mock.patch.dict(kafka_node._SETTINGS, QUICK_CLEANER), Cluster(home) as cluster:
+        yield Site(cluster, site.registry, site.issuer)
+
+
+def test_three_gateways_and_a_rolling_restart_count_what_kafka_holds(own_site, operator, tmp_path):
+    topics, done = [own_site.topic(), own_site.topic()], threading.Event()
+    headers, answered = own_site.headers(**CLIENT), Counter()
+
+    def post_until_done(seed):
+        draw = random.Random(seed)
+        while not done.wait(0.02):
+            topic, gateway = draw.choice(topics), draw.choice(gateways)
+            owners = [key(f"u{draw.randrange(30)}", project="fleet") for _ in range(5)]
+            body = topic.batch(records=[{"key": owner, "value": pulse()} for owner in owners])
+            connection = http.client.HTTPConnection("127.0.0.1", gateway.port, timeout=60)
+            with closing(connection), suppress(ConnectionError):
+                connection.request("POST", f"/kafka/topics/{topic.name}", json.dumps(body), headers)
+                answered[gateway.port] += connection.getresponse().status == 200
+
+    def stop(gateway):
+        gateway.master.send_signal(signal.SIGTERM)
+        assert gateway.master.wait(90) == 0
+
+    def wait_for_posts(gateway):
+        wanted = answered[gateway.port] + 30
+        wait_for(lambda: answered[gateway.port] >= wanted, "posts", 60)
+
+    with ExitStack() as stack:
+        gateways = [
+            stack.enter_context(Gateway(tmp_path / f"{number}", own_site.gateway_file()))
+            for number in range(3)
+        ]
+        senders = stack.enter_context(ThreadPoolExecutor()).map(post_until_done, range(3))
+        stack.callback(done.set)
+        for gateway in gateways:
+            wait_for_posts(gateway)
+            stop(gateway)
+            gateway.start()
+            wait_for_posts(gateway)
+        for gateway in gateways:
+            stop(gateway)
+        done.set()
+        list(senders)
+
+    held = Counter((each["userId"], topic.name) for topic in topics for each in topic.keys())  # noqa: SIM118
+    rows = status_rows(operator, "--project", "fleet")
+    assert {(row["user"], row["topic"]): row["records"] for row in rows if row["user"]} == held
+    assert held.total() >= 900
+
+
+@pytest.fixture
+def count(config, monkeypatch):
+    """Hands increments to a recorder in this process, whose heartbeat is quick."""
+    monkeypatch.setattr(recorder, "HEARTBEAT_S", 1)
+    ours, theirs = socket_pair()
+    with closing(recorder.Recorder(config, theirs)), closing(ActivityCounter(ours)) as counter:
+        yield lambda *increments: counter.add(increments)
+
+
+def test_counts_outlast_an_outage_and_are_not_doubled(own_site, operator, count, caplog):
+    def counts():
+        return pick(status_rows(operator, "--project", "outage"), "records")
+
+    count(event("ana", records=1, project="outage"))
+    wait_for(lambda: counts() == [(1,)], "the first count", 60)
+    own_site.broker.pause(0)
+    try:
+        count(event("ana", records=10, project="outage"))
+        wait_for(lambda: "kept in memory" in caplog.text, "the failure", 60)
+        count(event("ana", records=100, project="outage"))
+    finally:
+        own_site.broker.resume(0)
+
+    wait_for(lambda: counts() == [(111,)], "the rest", 60)
+
+
+def test_erased_and_expired_bytes_leave_the_disk_of_an_idle_gateway(
+    own_site, operator, config, record, home, request
+):
+    names = {"erased": "Qz7-xW3vKp9-Lm", "expired": "Jy4_hB8nTc2_Rf", "kept": "Gd6.sV1uNe5.Xa"}
+
+    def on_disk():
+        content = b""
+        for path in home.rglob("_sluicegate_*/*"):
+            with suppress(FileNotFoundError):
+                content += path.read_bytes()
+        return {role for role, name in names.items() if name.encode() in content}
+
+    def change(**settings):
+        entries = [
+            ConfigEntry(name.replace("_", "."), value, incremental_operation=AlterConfigOpType.SET)
+            for name, value in settings.items()
+        ]
+        resource = ConfigResource("topic", ACTIVITY.name, incremental_configs=entries)
+        admin = own_site.broker._admin()
+        admin.incremental_alter_configs([resource])[resource].result()
+
+    # Expiry reads from the topic's start, so the other tests' newer records must not be there.
+    record()
+    admin = own_site.broker._admin()
+    for deleted in admin.delete_records([TopicPartition(ACTIVITY.name, 0, OFFSET_END)]).values():
+        deleted.result()
+    # Without compression, the ids can be found in the files.
+    change(compression_type="uncompressed")
+    record(event(names["expired"], 24 * 92, records=1))
+    record(
+        *(
+            event(names[role], days * 24, records=1)
+            for role in ("erased", "kept")
+            for days in (1, 0)
+        )
+    )
+    assert on_disk() == {"erased", "expired", "kept"}
+
+    erased = erase_activity(config, names["erased"])
+
+    assert erased.rows == 2 and 8 < (erased.gone_by_epoch_s - time.time()) / 3600 < 8.2
+    change(segment_ms="1000", max_compaction_lag_ms="1000")
+    request.getfixturevalue("count")
+    wait_for(lambda: on_disk() == {"kept"}, "compaction", 90)
+    assert pick(status_rows(operator, "--user", names["kept"]), "records") == [(2,)]

@@ -1,0 +1,124 @@
+"""`sluicegate status`, and the counts of a running gateway on their way to it."""
+
+import signal
+
+import pytest
+import requests
+
+from app.console.explanations import EXPLANATIONS, explain
+from app.fleet.activity.erase import erase_activity
+from app.proxy.failures import STATUSES
+from tests.console.support import event, pick, status_rows
+from tests.ops.operator import Operator
+from tests.support.daemon import unused_port
+from tests.support.gateway import Gateway, wait_for
+from tests.support.site import key, pulse
+
+
+@pytest.fixture
+def study(record):
+    record(
+        event("ana", 1, records=1200),
+        event("ben", 50, records=7),
+        event("cem", 1, records=3),
+        event("cem", 1, check="invalid_record", topic="pulse", path="records[0].value.time"),
+        event("dia", 1, records=4, project="other"),
+        event("eve", 1, check="forbidden", rehearsal=True),
+    )
+
+
+def test_the_table_puts_the_stuck_and_the_silent_first_and_says_why(operator, study):
+    real, rehearsal = operator.run("status").stdout.split("Rehearsal: nothing below was stored.")
+
+    rows = [line.split() for line in real.splitlines()[1:5]]
+    assert [(row[0], row[2]) for row in rows] == [
+        ("stuck", "cem"),
+        ("silent", "ben"),
+        ("sending", "dia"),
+        ("sending", "ana"),
+    ]
+    assert "pulse: invalid_record at records[0].value.time" in real and "1,200" in real
+    assert explain("invalid_record").cause[:40] in real
+    assert "eve" in rehearsal and "eve" not in real.split()
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        (["--project", "other"], [("dia", "steps")]),
+        (["--user", "cem"], [("cem", "pulse"), ("cem", "steps")]),
+        (["--stuck"], [("cem", "pulse")]),
+        (["--silent", "24h"], [("ben", "steps")]),
+        (["--silent", "3 D"], []),
+        (["--silent", "2d", "--stuck"], [("ben", "steps"), ("cem", "pulse")]),
+        (["--rehearsal"], [("eve", "steps")]),
+    ],
+    ids=str,
+)
+def test_options_choose_the_lines(operator, study, options, expected):
+    assert pick(status_rows(operator, *options), "user", "topic") == expected
+    table = operator.run("status", *options).stdout
+    assert all(user in table for user, _ in expected) and "ana" not in table.split()
+
+
+def test_an_id_cannot_steer_the_terminal(operator, record):
+    record(event("a\x1b[2J\nb", records=1))
+
+    assert r"a\u001b[2J\nb" in operator.run("status").stdout
+    assert status_rows(operator)[0]["user"] == "a\x1b[2J\nb"
+
+
+def test_no_activity_and_bad_input_are_said_plainly(operator, own_site, tmp_path):
+    assert operator.run("status").stdout == "No activity has been recorded in the last 90 days.\n"
+    assert "such as 24h" in operator.run("status", "--silent", "24").stderr
+    nowhere = {
+        "producer": {"bootstrap.servers": f"127.0.0.1:{unused_port()}"},
+        "admin": {"default.api.timeout.ms": 300},
+    }
+    result = Operator(tmp_path, own_site.gateway_file(kafka=nowhere)).run("status")
+    assert result.exit_code == 1 and "_sluicegate_activity cannot be read" in result.stderr
+
+
+def test_every_check_has_a_cause_and_a_cure():
+    assert STATUSES.keys() - EXPLANATIONS.keys() == set()
+    assert all(all(explain(check)) for check in [*EXPLANATIONS, "of_a_later_version"])
+
+
+def test_ctrl_c_loses_no_counts(own_site, operator, tmp_path):
+    topic = own_site.topic()
+    with Gateway(tmp_path, own_site.gateway_file()) as gateway:
+        url = f"{gateway.url}/topics/{topic.name}"
+        requests.post(url, json=topic.batch(pulse()), headers=own_site.headers(), timeout=30)
+
+    assert pick(status_rows(operator), "user", "records") == [("u-1", 1)]
+
+
+def test_a_gateway_writes_by_itself_forgets_the_erased_and_writes_on_shutdown(
+    own_site, operator, config, tmp_path
+):
+    topic = own_site.topic()
+
+    def post(user, count):
+        body = topic.batch(*[pulse()] * count, key=key(user))
+        url, headers = f"{gateway.url}/topics/{topic.name}", own_site.headers(sub=user)
+        assert requests.post(url, json=body, headers=headers, timeout=30).status_code == 200
+
+    def counts():
+        return pick(status_rows(operator), "user", "records")
+
+    with Gateway(tmp_path, own_site.gateway_file()) as gateway:
+        for user in ("ana", "ben") * 4:
+            post(user, 5)
+        wait_for(lambda: counts() == [("ana", 20), ("ben", 20)], "the first write")
+        assert erase_activity(config, "ana", "https://other", dry_run=True).rows == 0
+        assert erase_activity(config, "ana", dry_run=True).rows == 1
+        # This count is still in the gateway when the erasure begins.
+        post("ana", 5)
+        assert erase_activity(config, "ana").rows == 1
+        assert counts() == [("ben", 20)]
+        post("ana", 1)
+        post("ben", 1)
+        gateway.master.send_signal(signal.SIGTERM)
+        assert gateway.master.wait(60) == 0
+
+    assert counts() == [("ana", 1), ("ben", 21)]

@@ -1,0 +1,96 @@
+"""One sender of numbered records, and what it has been told about each batch."""
+
+import gzip
+import json
+import struct
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from tests.support.samples import record_set
+from tests.support.site import HEART_RATE, Topic, key
+
+#: The status of an attempt that got no answer in time, or whose connection broke.
+NO_ANSWER = 0
+#: A value's time is its number, and its pulse is that number modulo this.
+PULSES = 200
+
+#: How a topic's schema changes. The gateway may store old records under a schema with an added
+#: field, and must store them as they were sent beside one with a renamed field.
+Change = Literal["added", "renamed"]
+_JSON_VALUES = {
+    None: '{"time":%d,"beatsPerMinute":%d,"confidence":null}',
+    "added": '{"time":%d,"beatsPerMinute":%d,"confidence":null,"battery":1}',
+    "renamed": '{"time":%d,"bpm":%d,"confidence":null}',
+}
+#: The added field in Avro, as phones send it and as its default.
+SENT_BATTERY, DEFAULT_BATTERY = b"\x02", b"\x00"
+_VALUE = struct.Struct("<dfb")
+
+
+def changed_schema(change: Change) -> dict:
+    time, pulse, confidence = HEART_RATE["fields"]
+    if change == "added":
+        fields = [time, pulse, confidence, {"name": "battery", "type": "int", "default": 0}]
+    else:
+        fields = [time, {"name": "bpm", "type": "float", "default": 0}, confidence]
+    return HEART_RATE | {"fields": fields}
+
+
+def value_bytes(number: int) -> bytes:
+    """A HeartRate in the first version of its schema."""
+    return _VALUE.pack(number, number % PULSES, 0)
+
+
+class Batch(NamedTuple):
+    #: A phone's good records count up from 0. Those of a spoiled batch are negative.
+    numbers: range
+    #: 200, or the refusal that a batch with a foreign key or a bad value has to get.
+    due_status: int
+    #: What each attempt got, in order.
+    statuses: tuple[int, ...]
+    slowest_s: float = 0.0
+    #: Whether it was in flight while a fault was at work.
+    disturbed: bool = False
+
+
+@dataclass
+class Phone:
+    topic: Topic
+    project: str
+    user: str
+    source: str
+    change: Change = "added"
+    sends_retry_key: bool = False
+    is_slow: bool = False
+    #: The id of the topic's second schema, once there is one.
+    new_id: int | None = None
+    #: The first number that the phone has sent in that schema.
+    upgraded_at: int | None = None
+    batches: list[Batch] = field(default_factory=list)
+
+    def body(self, numbers: range, binary: bool, due_status: int) -> bytes:
+        build = self._record_set if binary else self._json
+        return gzip.compress(build(numbers, due_status), 1)
+
+    def _json(self, numbers: range, due_status: int) -> bytes:
+        is_new = self.upgraded_at is not None
+        value = _JSON_VALUES[self.change if is_new else None]
+        own_key = json.dumps(key(self.user, self.source, self.project))
+        record = f'{{"key":{own_key},"value":{value}}}'
+        records = [record % (number, number % PULSES) for number in numbers]
+        if due_status == 403:
+            records[-1] = records[-1].replace(self.user, "stranger")
+        elif due_status == 422:
+            records[-1] = f'{{"key":{own_key},"value":{{"time":"never"}}}}'
+        value_id = self.new_id if is_new else self.topic.value_id
+        ids = f'"key_schema_id":{self.topic.key_id},"value_schema_id":{value_id}'
+        return f'{{{ids},"records":[{",".join(records)}]}}'.encode()
+
+    def _record_set(self, numbers: range, due_status: int) -> bytes:
+        is_new = self.upgraded_at is not None
+        tail = SENT_BATTERY if is_new and self.change == "added" else b""
+        values = [value_bytes(number) + tail for number in numbers]
+        if due_status == 422:
+            values[-1] = b"cut"
+        user = "stranger" if due_status == 403 else None
+        return record_set(values, source=self.source, user=user, value_version=1 + is_new)

@@ -1,0 +1,163 @@
+"""Rules and providers, from gateway.yml to what is stored."""
+
+import time
+from unittest import mock
+
+import pytest
+
+from app.auth.sender import OPERATOR
+from app.codec.binary.stored_key import StoredKey
+from app.demo.issuer import Issuer
+from app.publish.model import Submission
+from app.publish.permissions import Permissions
+from tests.proxy.caller import CLIENT, SYSTEM_ADMIN, entry_codes, pulse_bytes, record_schema
+from tests.support.samples import record_set
+from tests.support.site import BINARY, key, pulse
+
+HEADER_MODE = "org.radarbase.gateway.inject.EcdsaJwtEnhancerFactory"
+DEVICE_KEY = record_schema("Device", deviceId="string")
+PARTICIPANTS = {"authorities": "ROLE_PARTICIPANT"}
+
+
+@pytest.fixture(scope="module")
+def shop():
+    with Issuer() as issuer:
+        yield issuer
+
+
+def providers(shop, *rules):
+    return {"providers": [{"issuer": shop.url, "audience": "api", "rules": list(rules)}]}
+
+
+def bearer(shop, **claims):
+    usual = {"iss": shop.url, "aud": "api", "exp": time.time() + 60, "sub": "d-1", "scope": "w"}
+    return {"Authorization": f"Bearer {shop.sign(usual | claims)}"}
+
+
+def test_what_no_rule_grants_is_403_on_every_route(site, make_caller, topic):
+    closed = site.topic()
+    caller = make_caller(auth={"rules": [{"when": PARTICIPANTS, "topics": [topic.name]}]})
+
+    def statuses(to, **claims):
+        record = {"key": {"data": key()}, "value": {"data": pulse()}}
+        return [
+            caller.post(to, to.batch(pulse()), **claims).status_code,
+            caller.post(to, to.batch(pulse()), path="/partitions/0", **claims).status_code,
+            caller.post(to, to.batch(pulse()), path="/validate", **claims).status_code,
+            caller.post(to, record_set([pulse_bytes()]), BINARY, **claims).status_code,
+            caller.stream(to, record, **claims).status_code,
+        ]
+
+    assert statuses(closed) == [403] * 5
+    assert statuses(topic, **CLIENT, authorities=None) == [403] * 5
+    assert statuses(topic, **SYSTEM_ADMIN, authorities=None) == [403] * 5
+    assert statuses(topic) == [200] * 5
+    assert (len(topic.messages()), closed.messages()) == (4, [])
+    assert closed.name in caller.get("/topics").json
+
+
+@pytest.mark.parametrize("report_only", [False, True])
+def test_radars_own_checks_still_hold(make_caller, topic, report_only):
+    rules = [{"when": {}, "topics": ["*"]}]
+    caller = make_caller(auth={"rules": rules, "reportOnly": report_only})
+
+    for foreign in (key("u-2"), key(source="s-9"), key(project="other")):
+        assert caller.post(topic, topic.batch(pulse(), key=foreign)).status_code == 403
+    assert caller.post(topic, topic.batch(pulse()), scope="OTHER").status_code == 403
+    assert topic.messages() == []
+
+
+def test_a_key_rule_holds_for_every_record_of_a_batch_or_stream(site, make_caller, shop):
+    topic = site.topic(key=DEVICE_KEY)
+    rule = {"when": {"scope": "w"}, "topics": [topic.name], "key": {"deviceId": "{sub}"}}
+    caller = make_caller(auth={"managementPortalUrl": None} | providers(shop, rule))
+    own, foreign = {"deviceId": "d-1"}, {"deviceId": "d-2"}
+    mixed = topic.batch(records=[{"key": each, "value": pulse()} for each in (own, foreign)])
+    stream = [{"key": {"data": each}, "value": {"data": pulse()}} for each in (own, foreign)]
+    headers = bearer(shop)
+
+    assert caller.post(topic, topic.batch(pulse(), key=own), headers=headers).status_code == 200
+    assert caller.post(topic, mixed, headers=headers).status_code == 403
+    assert caller.post(topic, topic.batch(pulse(), key=None), headers=headers).status_code == 403
+    assert entry_codes(caller.stream(topic, *stream, headers=headers)) == [200, 40301]
+    assert caller.post(topic, topic.batch(pulse(), key=own)).status_code == 401
+    assert topic.keys() == [own, own]
+
+
+def test_a_string_key_never_meets_a_key_rule(site, make_caller, shop):
+    topic = site.topic(key=None)
+    tied = {"when": {}, "topics": [topic.name], "key": {"deviceId": "{sub}"}}
+    free = {"when": {"scope": "any"}, "topics": [topic.name]}
+    caller = make_caller(auth=providers(shop, tied, free), topics={topic.name: {"key": "string"}})
+    batch = topic.batch(pulse(), key="d-1")
+
+    assert caller.post(topic, batch, headers=bearer(shop)).status_code == 403
+    assert caller.post(topic, batch, headers=bearer(shop, scope="any")).status_code == 200
+    assert [message.key() for message in topic.messages()] == [b"d-1"]
+
+
+def test_a_providers_token_gets_no_project_from_its_roles_or_the_header(make_caller, topic, shop):
+    auth = providers(shop, {"when": {}, "topics": [topic.name]})
+    caller = make_caller(auth=auth, resourceConfig=HEADER_MODE)
+    headers = bearer(shop, roles=["radar:ROLE_PARTICIPANT"])
+    binary = record_set([pulse_bytes()])
+
+    for sent in (headers, headers | {"RADAR-Project": "radar"}):
+        assert caller.post(topic, binary, BINARY, headers=sent).status_code == 200
+    assert topic.keys() == [{"projectId": None, "userId": "d-1", "sourceId": "s-1"}] * 2
+
+
+def test_a_providers_token_sees_only_what_it_may_write(site, make_caller, topic, shop):
+    hidden = site.topic()
+    caller = make_caller(auth=providers(shop, {"when": {"scope": "w"}, "topics": [topic.name]}))
+    granted, other = bearer(shop), bearer(shop, scope="r")
+
+    assert caller.get("/topics", headers=granted).json == [topic.name]
+    assert caller.get("/topics", headers=other).json == []
+    for tail in ("", "/partitions", "/partitions/0"):
+        names = (topic.name, hidden.name, "absent")
+        replies = [caller.get(f"/topics/{name}{tail}", headers=granted) for name in names]
+        assert [reply.status_code for reply in replies] == [200, 403, 403]
+    for path in ("/brokers", "/v3/clusters"):
+        assert [caller.get(path, headers=h).status_code for h in (granted, other)] == [200, 403]
+
+
+def test_the_list_of_clusters_has_kafkas_id_and_needs_a_token(caller, kafka):
+    body = caller.get("/v3/clusters").json
+
+    assert body["kind"] == "KafkaClusterList"
+    assert [cluster["cluster_id"] for cluster in body["data"]] == [kafka.cluster().id]
+    assert caller.get("/v3/clusters", headers={"Authorization": None}).status_code == 401
+
+
+def test_report_only_logs_once_and_does_not_relax_a_providers_rules(site, make_caller, topic, shop):
+    closed = site.topic()
+    rule = {"when": {}, "topics": [topic.name]}
+    caller = make_caller(auth={"reportOnly": True, "rules": [rule]} | providers(shop, rule))
+
+    with mock.patch("app.publish.permissions.log") as log:
+        for to in (topic, closed, closed):
+            assert caller.post(to, to.batch(pulse())).status_code == 200
+
+    (call,) = log.warning.call_args_list
+    assert f"client 'demo' and user 'u-1' to {closed.name}" in call.args[0] % call.args[1:]
+    assert caller.post(closed, closed.batch(pulse()), headers=bearer(shop)).status_code == 403
+    assert len(closed.messages()) == 2
+
+
+@pytest.mark.parametrize("stored", [None, StoredKey(b"k", None), StoredKey(b"k", {"userId": "u"})])
+def test_replay_is_subject_to_no_rule(stored):
+    rule = Permissions()
+
+    assert rule.check_sender(OPERATOR, "any") is None
+    assert rule.check_key(Submission("any", OPERATOR), stored) is None
+
+
+def test_a_null_project_means_nothing_in_a_providers_key(make_caller, topic, shop):
+    caller = make_caller(auth=providers(shop, {"when": {}, "topics": ["*"]}))
+
+    reply = caller.post(topic, topic.batch(pulse(), key=key(project=None)), headers=bearer(shop))
+
+    assert reply.status_code == 200
+    [stored] = topic.keys()
+    assert stored["projectId"] is None

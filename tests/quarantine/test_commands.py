@@ -1,0 +1,129 @@
+"""Choosing, exporting, correcting and discarding entries."""
+
+import base64
+import json
+from types import SimpleNamespace
+
+import pytest
+
+from app.publish.model import Owner
+from app.quarantine.backlog import Held, Selection
+from app.quarantine.format import TokenFacts
+from tests.proxy.caller import pulse_bytes, record_schema
+from tests.support.samples import record_set
+from tests.support.site import BINARY, key, pulse
+from workers.reader import KafkaRecord
+
+
+def exported(operator, *words):
+    return [json.loads(line) for line in operator.quarantine("export", *words).stdout.splitlines()]
+
+
+@pytest.fixture
+def replay_with(operator, tmp_path):
+    def replay_with(content):
+        path = tmp_path / "corrected.jsonl"
+        lines = (
+            content if isinstance(content, bytes) else "\n".join(map(json.dumps, content)).encode()
+        )
+        path.write_bytes(lines)
+        return operator.quarantine("replay", "--corrected", str(path))
+
+    return replay_with
+
+
+def test_an_export_has_each_value_to_the_digit_in_a_private_file(operator, post, topic, tmp_path):
+    body = json.dumps(topic.batch(pulse("TIME", note="a\u2028\ud83d")), indent="\t")
+    post(topic, body.replace('"TIME"', "1.10000000000000000001").replace("\n", "\r\n").encode())
+    path = tmp_path / "out.jsonl"
+
+    first, again = (operator.quarantine("export", "--output", str(path)) for _ in range(2))
+
+    (line,) = path.read_text().splitlines()
+    assert "1.10000000000000000001" in line and json.loads(line)["value"]["note"] == "a\u2028\ud83d"
+    assert (first.exit_code, path.stat().st_mode & 0o777) == (0, 0o600)
+    assert again.exit_code == 1 and "exists" in again.stderr
+    assert len(operator.rows("list")) == 1
+
+
+def test_corrected_entries_are_replayed_and_the_others_stay(operator, post, topic, replay_with):
+    post(topic, topic.batch(pulse("one"), pulse("two")))
+    post(topic, record_set([b"\x01", b"\x02"], user="u-1", project="radar"), BINARY)
+    first, _, third, fourth = exported(operator)
+    first["value"]["time"] = 1
+    third["binary"] = base64.b64encode(pulse_bytes(3)).decode()
+    fourth["value"] = pulse(4)
+
+    result = replay_with([first, third, fourth])
+
+    assert (result.exit_code, result.stderr) == (0, "Replayed: 3. Left: 0.\n")
+    assert topic.values() == [pulse(1), pulse(3), pulse(4)]
+    assert [row["value"] for row in exported(operator)] == [pulse("two")]
+    again = replay_with([first])
+    assert again.exit_code == 1 and first["id"] in again.stderr
+
+
+def test_a_corrected_file_may_be_saved_as_an_editor_would(operator, post, site, replay_with):
+    topic = site.topic(record_schema(a="int"))
+    post(topic, topic.batch({"a": "x"}, {"a": "y"}))
+    texts = [json.dumps(row | {"value": {"a": 1}}, indent=2) for row in exported(operator)]
+
+    replay_with("\n\n".join(texts).replace("\n", "\r\n").encode("utf-8-sig"))
+
+    assert topic.values() == [{"a": 1}] * 2
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda row: [row | {"user": "u-2", "value": pulse()}], "Only value"),
+        (lambda row: [row | {"topic": "other", "value": pulse()}], "Only value"),
+        (lambda row: [row, row], "Object 2 of"),
+        (lambda row: [{"id": row["id"]}], "neither value nor binary"),
+        (lambda row: [{"value": pulse()}], "not an exported entry"),
+        (lambda row: json.dumps(row)[:-1].encode(), "Object 1 of"),
+    ],
+)
+def test_a_bad_correction_changes_nothing(operator, post, topic, replay_with, change, cause):
+    post(topic, topic.batch(pulse("a")))
+
+    result = replay_with(change(*exported(operator)))
+
+    assert result.exit_code == 1 and cause in result.output
+    assert (topic.messages(), len(operator.rows("list"))) == ([], 1)
+
+
+def test_discard_asks_first_and_takes_only_the_chosen_project(operator, post, topic):
+    for project in ("radar", "other"):
+        post(topic, topic.batch(pulse("a"), key=key(project=project)))
+
+    declined = operator.quarantine("discard", "--project", "other", input="n\n")
+    assert (declined.exit_code, len(operator.rows("list"))) == (1, 2)
+    accepted = operator.quarantine("discard", "--project", "other", input="y\n")
+
+    assert accepted.stderr.endswith("Discarded: 1.\n")
+    assert [row["project"] for row in operator.rows("list")] == ["radar"]
+    assert operator.rows("list", "--project", "other") == []
+
+
+def test_one_entry_is_chosen_by_its_id(operator, post, topic):
+    post(topic, topic.batch(pulse("a"), pulse("b")))
+    first, second = operator.rows("list")
+
+    operator.quarantine("discard", "--yes", "--id", first["id"])
+
+    assert operator.rows("list") == [second]
+
+
+def test_a_providers_subject_and_a_participant_of_that_name_are_told_apart():
+    def held(user, **token):
+        entry = SimpleNamespace(topic="t", token=TokenFacts(**token))
+        return Held(KafkaRecord(0, 0, None, None), entry, Owner(user=user))
+
+    own = held("ana")
+    for_her = held("ana", subject="connector", provider="https://other")
+    namesake = held(None, subject="ana", provider="https://other")
+    everyone = (own, for_her, namesake)
+
+    assert list(filter(Selection(user="ana").has, everyone)) == [own, for_her]
+    assert list(filter(Selection(user="ana", provider="https://other").has, everyone)) == [namesake]
