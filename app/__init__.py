@@ -12,8 +12,8 @@ from flask import Flask
 
 if TYPE_CHECKING:
     from app.config import Settings
-    from app.fleet.quotas import Buckets
     from app.publish.kafka import Kafka
+    from app.quotas import Buckets
 
 
 class _Application(Flask):

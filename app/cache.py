@@ -14,8 +14,8 @@ from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from app import turns
 from app.errors import Overloaded
+from app.overload import cpu as turns
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")

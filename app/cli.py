@@ -24,7 +24,7 @@ def serve(config: Path | None) -> None:
 
     CONFIG defaults to $GATEWAY_CONFIG, ./gateway.yml, then /etc/radar-gateway/gateway.yml.
     """
-    from workers.pool import module_command
+    from workers.pool.launcher import module_command
 
     command, environ = module_command("app.server")
     os.execve(command[0], command, environ | ({"GATEWAY_CONFIG": str(config)} if config else {}))

@@ -33,8 +33,8 @@ def erase(config: Path | None, user: str, issuer: str | None, yes: bool) -> None
 
     Exits with 1 if anything of theirs may be left there.
     """
+    from app.activity.erase import erase_activity
     from app.config import load_settings
-    from app.fleet.activity.erase import erase_activity
     from app.pool import command_config
     from app.quarantine.backlog import Selection
     from app.quarantine.store import read_backlog
@@ -98,7 +98,7 @@ def _erase_quarantine(settings: "Settings", chosen: "Selection") -> bool:
 
 
 def _erase_activity(settings: "Settings", chosen: "Selection") -> bool:
-    from app.fleet.activity.erase import erase_activity
+    from app.activity.erase import erase_activity
     from app.pool import command_config
 
     assert chosen.user

@@ -8,17 +8,17 @@ from flask_cors import CORS
 from app import proxy
 from app.auth.bearer import Authenticator
 from app.auth.blueprint import auth_blueprint
+from app.blocks.block_list import BlockList
 from app.config import Settings
 from app.context import EXTENSION
-from app.fleet.blocks import BlockList
-from app.fleet.quotas import Buckets
-from app.ops import blueprint as ops
-from app.ops.metrics import count_outcome
+from app.overload.caps import Admission
 from app.pool import LazyPool
-from app.proxy.admission import Admission
+from app.proxy import operations as ops
+from app.proxy.metrics import count_outcome
 from app.publish.kafka import Kafka
+from app.quotas import Buckets
 from app.services import Services, build_pipeline
-from workers.log import configure_logging
+from workers.telemetry.log import configure_logging
 
 _CORS_REQUEST_HEADERS = [
     "Authorization",
@@ -45,7 +45,7 @@ def install_gateway(
         blocks=blocks,
     )
     if settings.trace_exporters:
-        from app.ops.tracing import install_tracing
+        from app.proxy.tracing import install_tracing
 
         install_tracing(app, settings.trace_exporters)
     # Apps do not follow redirects.

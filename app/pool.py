@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING
 from msgspec.structs import replace
 
 from app.config import Settings
-from workers.activity.format import Increment
-from workers.client import PoolClient
 from workers.messages import (
     Cause,
     Cluster,
@@ -22,10 +20,12 @@ from workers.messages import (
     Produce,
     TopicLimits,
 )
-from workers.pool import Pool, PoolStartError, usable_cpus
+from workers.pool.client import PoolClient
+from workers.pool.launcher import Pool, PoolStartError, usable_cpus
+from workers.telemetry.activity.format import Increment
 
 if TYPE_CHECKING:
-    from workers.follower import Replica
+    from workers.topics.follower import Replica
 
 log = logging.getLogger(__name__)
 

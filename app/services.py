@@ -5,20 +5,20 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
 
+from app.activity.observer import count_outcome
 from app.auth.bearer import Authenticator
+from app.blocks.block_list import BlockList, NotBlocked
 from app.config import Settings
-from app.fleet.activity.observer import count_outcome
-from app.fleet.blocks import BlockList, NotBlocked
-from app.fleet.quotas import Buckets, WithinQuota
 from app.publish.kafka import Kafka
 from app.publish.permissions import Permissions
 from app.publish.pipeline import Observer, Pipeline
 from app.publish.rules import KafkaLimits, QuarantineKeepsEntries, Rule
 from app.publish.topics import Topics
+from app.quotas import Buckets, WithinQuota
 from app.registry.catalog import Catalog
 
 if TYPE_CHECKING:
-    from app.proxy.admission import Admission
+    from app.overload.caps import Admission
 
 _MIN_BATCH_BYTES = 16 * 1024 * 1024
 

@@ -23,8 +23,16 @@ from tests.console.running import running_console
 from tests.support.gateway import Gateway, descendants
 from tests.support.kafka import Cluster
 from tests.support.site import Site, key, pulse
-from workers.activity.format import DAY_MS, NONE, Counts, LastRefusal, Whose, encode, part_value
-from workers.shared_topics import ACTIVITY, TopicWriter
+from workers.telemetry.activity.format import (
+    DAY_MS,
+    NONE,
+    Counts,
+    LastRefusal,
+    Whose,
+    encode,
+    part_value,
+)
+from workers.topics.shared import ACTIVITY, TopicWriter
 
 TOPICS = 20
 DAYS = 30

@@ -23,7 +23,7 @@ from benchmarks.report import table
 from tests.support import radar
 from tests.support.samples import Sampler, record_set, standard_bytes
 from tests.support.site import Site, Topic, key
-from workers.pool import Pool
+from workers.pool.launcher import Pool
 
 _RECORDS = 200
 _NON_FINITE = re.compile(r'"(NaN|-?Infinity)"')

@@ -16,12 +16,12 @@ import click
 import requests
 from confluent_kafka import Producer
 
+from app.blocks.format import KINDS, Block, block_key, block_value
+from app.blocks.store import add_block, read_blocks, remove_block
 from app.config import load_settings
 from app.demo.broker import Broker
 from app.demo.issuer import Issuer
 from app.demo.registry import Registry
-from app.fleet.block_format import KINDS, Block, block_key, block_value
-from app.fleet.block_store import add_block, read_blocks, remove_block
 from app.pool import command_config
 from benchmarks.contenders import AMPLE_QUOTAS, Contender, over_http
 from benchmarks.loads import USER, Load, make_loads
@@ -30,7 +30,7 @@ from benchmarks.rounds import Auditor, Result, take_turn
 from tests.support.gateway import Gateway, wait_for
 from tests.support.kafka import Cluster
 from tests.support.site import Site
-from workers.shared_topics import BLOCKS, ensure_topic
+from workers.topics.shared import BLOCKS, ensure_topic
 
 _LOADS = ("single", "json")
 _STARTS = 5

@@ -9,7 +9,7 @@ from pathlib import Path
 import confluent_kafka
 
 from benchmarks.rounds import Result
-from workers.pool import usable_cpus
+from workers.pool.launcher import usable_cpus
 
 #: A contender's key and a load's key.
 Key = tuple[str, str]

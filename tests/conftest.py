@@ -10,8 +10,8 @@ from app.demo.registry import Registry
 from app.pool import pool_config
 from tests.support.keycloak import Keycloak
 from tests.support.site import Site
-from workers.log import flush_logs
-from workers.pool import Pool
+from workers.pool.launcher import Pool
+from workers.telemetry.log import flush_logs
 
 
 @pytest.hookimpl(wrapper=True, trylast=True)

@@ -43,10 +43,10 @@ def status(
     as_json: bool,
 ) -> None:
     """Show who is sending, who is silent, and who is stuck and why."""
+    from app.activity.summary import duration_ms
     from app.config import ConfigError, load_settings
     from app.console.status import Question, print_status
-    from app.fleet.activity.summary import duration_ms
-    from workers.shared_topics import SharedTopicError
+    from workers.topics.shared import SharedTopicError
 
     try:
         silence_ms = None if silent is None else duration_ms(silent)

@@ -8,18 +8,18 @@ from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+from app.activity.store import ActivityStore
+from app.blocks.format import Block
+from app.blocks.store import read_blocks
 from app.config import Settings
 from app.errors import CheckFailed
-from app.fleet.activity.store import ActivityStore
-from app.fleet.block_format import Block
-from app.fleet.block_store import read_blocks
 from app.pool import command_config
 from app.quarantine.backlog import Backlog, Held
 from app.registry.catalog import Catalog
-from workers.activity.format import stored_id
-from workers.follower import TopicCursor
-from workers.reader import ReadError, TopicReader
-from workers.shared_topics import ACTIVITY, SharedTopicError
+from workers.telemetry.activity.format import stored_id
+from workers.topics.follower import TopicCursor
+from workers.topics.reader import ReadError, TopicReader
+from workers.topics.shared import ACTIVITY, SharedTopicError
 
 log = logging.getLogger(__name__)
 

@@ -5,9 +5,9 @@ import io
 import re
 from collections.abc import Iterable
 
+from app.activity.summary import Day, Participant, iso_time
 from app.console.explanations import explain
 from app.console.heat_map import date_of
-from app.fleet.activity.summary import Day, Participant, iso_time
 
 _HEAD = ["project", "user", "issuer", "state", "last_success", "stuck_on", "check", "cause"]
 _NOTHING = Day()

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 from functools import lru_cache
 from typing import NamedTuple
 
-from app.fleet.activity.summary import Day
+from app.activity.summary import Day
 
 _LEVELS = 4
 _EPOCH = date(1970, 1, 1)

@@ -11,10 +11,8 @@ from typing import Literal
 import click
 from msgspec.structs import replace
 
-from app.config import Settings
-from app.console.explanations import explain
-from app.fleet.activity.store import ActivityStore
-from app.fleet.activity.summary import (
+from app.activity.store import ActivityStore
+from app.activity.summary import (
     DEFAULT_SILENCE,
     Line,
     Participant,
@@ -24,12 +22,14 @@ from app.fleet.activity.summary import (
     joined,
     line_as_json,
 )
+from app.config import Settings
+from app.console.explanations import explain
 from app.pool import command_config
 from app.terminal import printable
-from workers.activity.format import KEPT_DAYS, LastRefusal, stored_id
-from workers.follower import read_topic
-from workers.reader import KafkaRecord
-from workers.shared_topics import ACTIVITY
+from workers.telemetry.activity.format import KEPT_DAYS, LastRefusal, stored_id
+from workers.topics.follower import read_topic
+from workers.topics.reader import KafkaRecord
+from workers.topics.shared import ACTIVITY
 
 _NUMBERS = {"RECORDS", "WOULD STORE", "QUARANTINED", "REFUSALS"}
 _REHEARSAL_STATES = {"stuck": "refused", "sending": "passes"}

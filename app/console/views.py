@@ -9,10 +9,7 @@ from msgspec.json import encode
 from msgspec.structs import replace
 from werkzeug.utils import secure_filename
 
-from app.console.access import Reader
-from app.console.copies import Copies
-from app.console.export import participants_csv
-from app.fleet.activity.summary import (
+from app.activity.summary import (
     DEFAULT_SILENCE,
     Project,
     Selection,
@@ -21,8 +18,11 @@ from app.fleet.activity.summary import (
     joined,
     line_as_json,
 )
-from app.fleet.block_format import Block
-from workers.activity.format import DAY_MS, KEPT_DAYS, NONE
+from app.blocks.format import Block
+from app.console.access import Reader
+from app.console.copies import Copies
+from app.console.export import participants_csv
+from workers.telemetry.activity.format import DAY_MS, KEPT_DAYS, NONE
 
 bp = Blueprint("pages", __name__)
 

@@ -20,12 +20,12 @@ from flask.typing import ResponseReturnValue
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
+from app.activity.summary import ago, iso_time
 from app.config import Settings
 from app.console import heat_map, views
 from app.console.access import Access, Login, Reader
 from app.console.copies import Copies
 from app.console.explanations import explain
-from app.fleet.activity.summary import ago, iso_time
 from app.terminal import printable
 
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}

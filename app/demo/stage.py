@@ -20,7 +20,7 @@ import schemas
 from app.demo.broker import Broker
 from app.demo.issuer import Issuer
 from app.demo.registry import Registry
-from workers.pool import module_command
+from workers.pool.launcher import module_command
 
 TOPIC = "heart_rate"
 _START_TIMEOUT_S = 60

@@ -18,9 +18,9 @@ import schemas
 from app.config import load_settings
 from app.demo.stage import Stage
 from app.pool import command_config
-from workers.activity.format import DAY_MS, NONE, Counts, Increment, LastRefusal, Whose
-from workers.activity.totals import Totals
-from workers.shared_topics import ACTIVITY, TopicWriter, ensure_topic
+from workers.telemetry.activity.format import DAY_MS, NONE, Counts, Increment, LastRefusal, Whose
+from workers.telemetry.activity.totals import Totals
+from workers.topics.shared import ACTIVITY, TopicWriter, ensure_topic
 
 PROJECT = "simulated-sleep-study"
 

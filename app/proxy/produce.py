@@ -11,8 +11,8 @@ from app.auth.blueprint import current_sender, public
 from app.context import connection, current_trace, services, trace_outcome, trace_waits
 from app.current import this_request
 from app.errors import CheckFailed
+from app.overload.caps import Slot
 from app.proxy import media
-from app.proxy.admission import Slot
 from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.errors import BadRequest, ClientGone
 from app.proxy.failures import status_of

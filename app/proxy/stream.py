@@ -17,8 +17,8 @@ from app.codec.json.envelope import BOM
 from app.codec.json.splitter import Splitter
 from app.context import connection, current_trace, services, trace_outcome, trace_waits
 from app.errors import Unavailable
+from app.overload.caps import Slot
 from app.proxy import media
-from app.proxy.admission import Slot
 from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.codings import decoded
 from app.proxy.errors import BadRequest, EmptyStream

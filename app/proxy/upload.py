@@ -11,7 +11,7 @@ from gunicorn.http.errors import ParseException
 from app.config import ServerSettings
 from app.context import connection
 from app.errors import CheckFailed
-from app.proxy.admission import Slot
+from app.overload.caps import Slot
 from app.proxy.codings import decoded, too_large
 from app.proxy.errors import BadRequest, BrokenBody, UploadTimeout
 

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Protocol
 
-from workers.activity.format import Increment
 from workers.messages import Cluster, Delivered, Produce, TopicLimits
+from workers.telemetry.activity.format import Increment
 
 if TYPE_CHECKING:
-    from workers.follower import Replica
+    from workers.topics.follower import Replica
 
 
 class Sink(Protocol):

@@ -10,7 +10,7 @@ from app.auth.sender import Sender
 from app.codec.binary.stored_key import StoredKey
 from app.publish.model import Submission
 from app.publish.rules import Rule
-from workers.metrics import record
+from workers.telemetry.metrics import record
 
 log = logging.getLogger(__name__)
 

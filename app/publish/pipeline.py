@@ -13,9 +13,9 @@ from typing import TypeAlias
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
-from app import turns
 from app.auth.sender import Sender
 from app.config import Settings
+from app.overload import cpu as turns
 from app.publish.errors import Rehearsed
 from app.publish.kafka import Sink
 from app.publish.model import (

@@ -18,7 +18,7 @@ from app.publish.model import Owner
 from app.quarantine.format import Quarantined, Replayed, TokenFacts, read_value
 from app.registry.catalog import Catalog
 from app.registry.errors import UnknownSchema
-from workers.reader import KafkaRecord, TopicReader
+from workers.topics.reader import KafkaRecord, TopicReader
 
 
 @dataclass(frozen=True, slots=True)

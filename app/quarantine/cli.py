@@ -171,7 +171,7 @@ def discard(settings: "Settings", chosen: "Selection", yes: bool) -> None:
 def _purge(writer: "QuarantineWriter") -> None:
     """The entries are marked by now, so the command has done its work even if this fails."""
     from app.quarantine.store import Purged
-    from workers.trimming import TrimError
+    from workers.topics.trimming import TrimError
 
     try:
         if writer.purge() is Purged.RECORDS_ONLY:
@@ -213,10 +213,10 @@ def one_line_failures() -> Iterator[None]:
     from app.quarantine.corrections import BadCorrection
     from app.quarantine.replay import Interrupted
     from workers.messages import PoolError
-    from workers.pool import PoolStartError
-    from workers.reader import ReadError
-    from workers.shared_topics import SharedTopicError
-    from workers.trimming import TrimError
+    from workers.pool.launcher import PoolStartError
+    from workers.topics.reader import ReadError
+    from workers.topics.shared import SharedTopicError
+    from workers.topics.trimming import TrimError
 
     of_kafka = (PoolError, PoolStartError, ReadError, SharedTopicError, TrimError)
     try:

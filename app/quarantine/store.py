@@ -20,8 +20,8 @@ from app.quarantine.backlog import Backlog, Held, marked, unmarked
 from app.quarantine.format import marker_value
 from app.registry.catalog import Catalog
 from workers.messages import Produce, Run, Span
-from workers.reader import KafkaRecord, TopicReader
-from workers.trimming import Trimmer
+from workers.topics.reader import KafkaRecord, TopicReader
+from workers.topics.trimming import Trimmer
 
 T = TypeVar("T")
 

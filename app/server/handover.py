@@ -12,9 +12,9 @@ from app import create_app
 
 if TYPE_CHECKING:
     from app.config import Settings
-    from app.fleet.quotas import Buckets
-    from app.proxy.admission import Admission
-    from workers.pool import Pool
+    from app.overload.caps import Admission
+    from app.quotas import Buckets
+    from workers.pool.launcher import Pool
 
 
 @dataclass(slots=True)

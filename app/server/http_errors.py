@@ -7,13 +7,13 @@ import msgspec
 from gunicorn.http.errors import LimitRequestHeaders, LimitRequestLine, ParseException
 
 from app.context import Trace, new_request_id
-from app.ops.log import log_request
-from app.ops.metrics import count_outcome
-from app.proxy.admission import FLOODED
+from app.overload.caps import FLOODED
 from app.proxy.failures import status_of
+from app.proxy.metrics import count_outcome
+from app.proxy.request_log import log_request
 from app.publish.model import Outcome
 from app.publish.refusal import Refusal
-from workers import metrics
+from workers.telemetry import metrics
 
 
 def error_reply(error: BaseException) -> tuple[str, bytes]:

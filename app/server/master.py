@@ -14,12 +14,12 @@ from typing import Any
 from gunicorn.glogging import Logger
 
 from app.config import ConfigError, Settings, load_settings
-from app.fleet.quotas import Buckets
 from app.pool import pool_config
+from app.quotas import Buckets
 from app.server.handover import handover
-from workers import metrics
-from workers.log import NonBlockingHandler, configure_logging
-from workers.pool import Pool, PoolStartError, usable_cpus
+from workers.pool.launcher import Pool, PoolStartError, usable_cpus
+from workers.telemetry import metrics
+from workers.telemetry.log import NonBlockingHandler, configure_logging
 from workers.tuning import own_cpu, tune_process
 
 log = logging.getLogger(__name__)

@@ -33,7 +33,7 @@ from app.server.connection import Body, Connection
 from app.server.handover import handover
 from app.server.http_errors import error_reply, shed_reply
 from app.server.starts import StartQueue
-from workers.log import flush_logs
+from workers.telemetry.log import flush_logs
 
 _HEAD_TIMEOUT_S = 20.0
 _MAX_HEAD_BYTES = 64 * 1024

@@ -7,8 +7,8 @@ import requests
 import yaml
 
 from app.auth import Verifier
+from app.check.auth import check_key_sources, check_rules, check_token
 from app.demo.issuer import Issuer
-from app.ops.check_auth import check_key_sources, check_rules, check_token
 from tests.support.daemon import unused_port
 from tests.support.gateway import Gateway, wait_for
 from tests.support.site import pulse

@@ -9,7 +9,7 @@ from tests.ops.operator import Operator, new_quarantine
 from tests.proxy.caller import CLIENT
 from tests.support.gateway import Gateway
 from tests.support.site import Site, key, pulse
-from workers.shared_topics import ACTIVITY, TopicWriter, ensure_topic
+from workers.topics.shared import ACTIVITY, TopicWriter, ensure_topic
 
 
 @pytest.fixture

@@ -4,11 +4,11 @@ import itertools
 import json
 import time
 
-from app.fleet.activity.store import ActivityStore
-from app.fleet.activity.summary import Selection, line_as_json
-from workers.activity.format import DAY_MS, Counts, LastRefusal, Whose
-from workers.activity.totals import Totals
-from workers.reader import KafkaRecord
+from app.activity.store import ActivityStore
+from app.activity.summary import Selection, line_as_json
+from workers.telemetry.activity.format import DAY_MS, Counts, LastRefusal, Whose
+from workers.telemetry.activity.totals import Totals
+from workers.topics.reader import KafkaRecord
 
 HOUR_MS = 3_600_000
 MARKUP = '"><img src=x onerror=alert(1)><script>document.title="run"</script>'

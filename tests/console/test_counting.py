@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace as changed
 
 from app import create_app
+from app.activity.observer import increments
 from app.auth.sender import OPERATOR
 from app.demo.issuer import Issuer
-from app.fleet.activity.observer import increments
 from app.publish.model import Outcome, Owner, Tally
 from app.publish.refusal import Refusal
 from tests.console.support import load, parts_of, pick, rows_in

@@ -15,17 +15,17 @@ import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
 from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from app.fleet.activity.erase import erase_activity
+from app.activity.erase import erase_activity
 from tests.console.support import event, pick, status_rows
 from tests.proxy.caller import CLIENT
 from tests.support import kafka_node
 from tests.support.gateway import Gateway, wait_for
 from tests.support.kafka import Cluster
 from tests.support.site import Site, key, pulse
-from workers.activity import recorder
-from workers.activity.counter import Counter as ActivityCounter
-from workers.activity.counter import socket_pair
-from workers.shared_topics import ACTIVITY
+from workers.telemetry.activity import recorder
+from workers.telemetry.activity.counter import Counter as ActivityCounter
+from workers.telemetry.activity.counter import socket_pair
+from workers.topics.shared import ACTIVITY
 
 QUICK_CLEANER = {"log.cleaner.backoff.ms": 200, "log.segment.delete.delay.ms": 100}
 

@@ -5,8 +5,8 @@ import signal
 import pytest
 import requests
 
+from app.activity.erase import erase_activity
 from app.console.explanations import EXPLANATIONS, explain
-from app.fleet.activity.erase import erase_activity
 from app.proxy.failures import STATUSES
 from tests.console.support import event, pick, status_rows
 from tests.ops.operator import Operator

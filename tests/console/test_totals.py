@@ -8,12 +8,12 @@ from collections import Counter
 import pytest
 from msgspec import msgpack
 
-from app.fleet.activity.summary import Selection
+from app.activity.summary import Selection
 from tests.console.support import HOUR_MS, event, load, parts_of, pick, rows_in, written
-from workers.activity.format import part_value
-from workers.activity.recorder import expired_keys
-from workers.activity.totals import Totals
-from workers.reader import KafkaRecord
+from workers.telemetry.activity.format import part_value
+from workers.telemetry.activity.recorder import expired_keys
+from workers.telemetry.activity.totals import Totals
+from workers.topics.reader import KafkaRecord
 
 
 @pytest.mark.parametrize("seed", range(5))

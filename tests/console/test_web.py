@@ -8,12 +8,12 @@ from types import SimpleNamespace
 import pytest
 import requests
 
+from app.activity.erase import erase_activity
+from app.activity.store import ActivityStore
+from app.blocks.format import Block
 from app.config import ConfigError
 from app.console.web import create_console
 from app.demo.issuer import Issuer
-from app.fleet.activity.erase import erase_activity
-from app.fleet.activity.store import ActivityStore
-from app.fleet.block_format import Block
 from tests.console.running import running_console
 from tests.console.support import event, load, parts_of
 from tests.proxy.caller import CLIENT, PROJECT_ADMIN, SYSTEM_ADMIN

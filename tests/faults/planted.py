@@ -7,8 +7,8 @@ from flask import request
 from msgspec.structs import replace
 
 from app.server.handover import served_app
-from workers.client import PoolClient
 from workers.messages import Delivered
+from workers.pool.client import PoolClient
 
 _FAULT = os.environ["PLANTED"]
 _produce = PoolClient.produce

@@ -7,14 +7,14 @@ import pytest
 from confluent_kafka import KafkaError
 
 from app.auth.sender import OPERATOR
+from app.blocks import block_list as blocks
+from app.blocks.block_list import Blocked, BlockList, NotBlocked
+from app.blocks.format import Block, block_key, block_value
 from app.codec.binary.stored_key import StoredKey
-from app.fleet import blocks
-from app.fleet.block_format import Block, block_key, block_value
-from app.fleet.blocks import Blocked, BlockList, NotBlocked
 from app.publish.model import Submission
 from tests.proxy.caller import CLIENT, PROJECT_ADMIN, entry_codes, refusal, v3_record
 from tests.support.site import key, pulse
-from workers.shared_topics import BLOCKS, SharedTopicError
+from workers.topics.shared import BLOCKS, SharedTopicError
 
 BLOCKED = (403, "blocked", 40301)
 UNREADABLE = (503, "blocks_unavailable", 50003)

@@ -8,8 +8,8 @@ import pytest
 
 from app import services
 from app.config import ConfigError, Quota, load_settings
-from app.fleet.quotas import Buckets, QuotaExceeded, WithinQuota
 from app.publish.model import EncodedBatch, Submission
+from app.quotas import Buckets, QuotaExceeded, WithinQuota
 from tests.proxy.caller import CLIENT, entry_codes, refusal, v3_record
 from tests.support.site import key, pulse
 from workers.messages import Cause, Failed, PoolError

@@ -26,7 +26,7 @@ from tests.support.gateway import Gateway, wait_for
 from tests.support.kafka import Cluster
 from tests.support.kafka_security import Account
 from tests.support.site import Site, key, pulse
-from workers.shared_topics import BLOCKS, GATEWAY_TOPICS, RETRIES
+from workers.topics.shared import BLOCKS, GATEWAY_TOPICS, RETRIES
 
 ALL_RIGHTS = ("CREATE", "DESCRIBE", "DESCRIBE_CONFIGS", "READ", "WRITE")
 RIGHTS_TEXT = "Create, Describe, DescribeConfigs, Read and Write on topics with the prefix"

@@ -7,10 +7,10 @@ import msgspec
 import pytest
 from confluent_kafka import KafkaError
 
-from workers import sharing
 from workers.messages import Cause, Delivered, NotFound, PoolConfig, Recall
-from workers.reader import KafkaRecord
-from workers.shared_topics import RETRIES, SharedTopicError
+from workers.pool import replication as sharing
+from workers.topics.reader import KafkaRecord
+from workers.topics.shared import RETRIES, SharedTopicError
 
 KEY, OTHER_PRODUCERS_KEY = bytes(32), b"\1" * 32
 FIRST = Delivered([(0, 7, 2)], b"memo")

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.ops import check_times
+from app.check import times as check_times
 
 DAY_S = 24 * 3600
 

@@ -5,8 +5,8 @@ import re
 import click
 import pytest
 
-from app.ops import log
 from app.proxy import failures
+from app.proxy import request_log as log
 from app.quarantine import cli
 from tests.support.gateway import ROOT
 

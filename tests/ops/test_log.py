@@ -8,7 +8,7 @@ from app.pool import own_pool, pool_config
 from tests.ops.operator import new_quarantine
 from tests.support.kafka_mock import FaultyBroker
 from tests.support.site import Site, key, pulse
-from workers.log import REQUEST_LOGGER, flush_logs
+from workers.telemetry.log import REQUEST_LOGGER, flush_logs
 
 
 def logged(capfd):

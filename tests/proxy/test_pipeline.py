@@ -17,7 +17,7 @@ from tests.ops.operator import heart_rate, new_quarantine
 from tests.proxy.caller import entry_codes, pulse_bytes, v3_record
 from tests.support.samples import record_set
 from tests.support.site import BINARY, key, pulse
-from workers.reader import KafkaRecord
+from workers.topics.reader import KafkaRecord
 
 
 class NoSecondSource(Rule):

@@ -12,7 +12,7 @@ from app.quarantine.format import TokenFacts
 from tests.proxy.caller import pulse_bytes, record_schema
 from tests.support.samples import record_set
 from tests.support.site import BINARY, key, pulse
-from workers.reader import KafkaRecord
+from workers.topics.reader import KafkaRecord
 
 
 def exported(operator, *words):

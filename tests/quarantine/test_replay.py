@@ -16,7 +16,7 @@ from tests.support.daemon import unused_port
 from tests.support.gateway import ROOT
 from tests.support.samples import avro_bytes, framed
 from tests.support.site import key, pulse
-from workers.reader import ReadError, TopicReader
+from workers.topics.reader import ReadError, TopicReader
 
 
 def test_list_says_whose_record_failed_and_shows_content_only_when_asked(operator, post, topic):

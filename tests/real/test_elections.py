@@ -8,8 +8,8 @@ from msgspec.structs import replace
 from tests.support.gateway import wait_for
 from tests.support.kafka import Cluster
 from tests.workers.support import config_for
-from workers.reader import TopicReader
-from workers.trimming import Trimmer
+from workers.topics.reader import TopicReader
+from workers.topics.trimming import Trimmer
 
 
 def test_deleting_records_waits_for_a_leader(tmp_path):

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from app import turns
 from app.cache import RefreshingCache
 from app.errors import Overloaded
-from app.proxy.admission import Admission
+from app.overload import cpu as turns
+from app.overload.caps import Admission
 from tests.support.gateway import wait_for
 
 MIB = 1024 * 1024

@@ -10,8 +10,8 @@ import requests
 
 from tests.support.gateway import Gateway, wait_for
 from tests.support.site import key, pulse
-from workers.ledger import MAX_BYTES, Ledger
 from workers.messages import Cause, Delivered, Failed, Retry
+from workers.pool.idempotency import MAX_BYTES, Ledger
 
 
 @pytest.fixture

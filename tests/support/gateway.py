@@ -138,8 +138,8 @@ class Gateway:
     def processes(self) -> dict[str, list[int]]:
         """The ids of the master's descendants, by role."""
         marks = {
-            "supervisor": "workers.supervisor",
-            "producer": "workers.producer",
+            "supervisor": "workers.pool.supervisor",
+            "producer": "workers.pool.producer",
             "web": "gunicorn",
         }
         roles: dict[str, list[int]] = {role: [] for role in (*marks, "other")}

@@ -16,7 +16,7 @@ from workers.messages import (
     PoolError,
     TopicLimits,
 )
-from workers.reader import KafkaRecord
+from workers.topics.reader import KafkaRecord
 
 _PARTITIONS = 4
 

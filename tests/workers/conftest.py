@@ -3,7 +3,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from tests.support.kafka_mock import FaultyBroker
-from workers.pool import Pool
+from workers.pool.launcher import Pool
 
 
 @pytest.fixture

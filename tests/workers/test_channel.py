@@ -9,9 +9,9 @@ from unittest.mock import Mock
 import pytest
 
 from tests.support.gateway import wait_for
-from workers.channel import ClientChannel, ServerChannel, _read_messages
-from workers.client import PoolClient
 from workers.messages import Delivered, decode_reply
+from workers.pool.channel import ClientChannel, ServerChannel, _read_messages
+from workers.pool.client import PoolClient
 
 REPLIES = [Delivered([], bytes([number]) * 100_000) for number in range(50)]
 

@@ -12,8 +12,8 @@ from confluent_kafka import KafkaError
 from tests.support.gateway import wait_for
 from tests.support.kafka_mock import FaultyBroker
 from tests.workers.support import batch, config_for, count_in_proc, failure_of, producer_pids
-from workers.delivery import Delivery
 from workers.messages import Cause, Delivered, PoolError, Produce, Retry, Run
+from workers.pool.delivery import Delivery
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ import pytest
 
 from tests.workers.support import batch, config_for, failure_of
 from workers.messages import Cause
-from workers.pacing import Load, Pace, least_busy, not_busy
+from workers.pool.pacing import Load, Pace, least_busy, not_busy
 
 PARTITIONS = 40
 NOW = 100.0

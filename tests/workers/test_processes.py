@@ -16,9 +16,9 @@ from msgspec.structs import replace
 
 from tests.support.gateway import ROOT, is_running, wait_for
 from tests.workers.support import batch, config_for, failure_of, producer_pids
-from workers.log import KAFKA_LOGGER, RateLimit
 from workers.messages import Cause
-from workers.pool import PoolStartError, usable_cpus
+from workers.pool.launcher import PoolStartError, usable_cpus
+from workers.telemetry.log import KAFKA_LOGGER, RateLimit
 
 
 @pytest.fixture
@@ -86,7 +86,7 @@ def test_a_reload_under_load_fails_no_post_and_bad_settings_change_nothing(broke
 def test_posts_are_answered_while_nobody_reads_standard_error(broker):
     program = f"""
 from tests.workers.support import *
-from workers.pool import Pool
+from workers.pool.launcher import Pool
 pool = Pool(config_for({broker.bootstrap!r}, {{"debug": "all"}}))
 client = pool.client()
 print(sum(failure_of(client, batch("well")) is None for _ in range(500)), flush=True)

@@ -8,9 +8,9 @@ from confluent_kafka import Producer
 from msgspec.structs import replace
 
 from tests.workers.support import config_for
-from workers.follower import TopicCursor, read_topic
-from workers.reader import ReadError, TopicReader
-from workers.shared_topics import SharedTopicError
+from workers.topics.follower import TopicCursor, read_topic
+from workers.topics.reader import ReadError, TopicReader
+from workers.topics.shared import SharedTopicError
 
 
 class Values(list):

@@ -1,0 +1,133 @@
+"""Removes one user from the activity topic, from the gateways' memory and from every console."""
+
+import time
+from contextlib import closing, suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from workers.messages import PoolConfig
+from workers.telemetry.activity.counter import HAND_OVER_S
+from workers.telemetry.activity.format import (
+    HEARTBEAT_S,
+    NONE,
+    decode_table,
+    read_part,
+    stored_id,
+)
+from workers.telemetry.activity.recorder import WRITE_EVERY_S, write_tombstones
+from workers.topics.follower import TopicCursor
+from workers.topics.reader import KafkaRecord
+from workers.topics.shared import (
+    ACTIVITY,
+    ERASURES,
+    SharedTopicError,
+    TopicWriter,
+    ensure_topic,
+    topic_settings,
+)
+
+#: By then, every gateway has written what it had counted.
+_SETTLE_S = HAND_OVER_S + WRITE_EVERY_S + 1.5
+#: For Kafka's cleaner to come round and finish, and for the old files to be deleted.
+_CLEANING_S = 3600
+_YEAR_S = 365 * 86400
+
+
+@dataclass(frozen=True, slots=True)
+class Erased:
+    #: One for each project, source, topic and day.
+    rows: int
+    #: When the bytes will have left Kafka's disks, provided that a gateway runs until then. None
+    #: if the topic's settings promise no such time, or cannot be seen.
+    gone_by_epoch_s: float | None
+    #: Records that another version wrote. They could be anyone's, and are left as they are.
+    unreadable: int
+
+
+def erase_activity(
+    config: PoolConfig, user: str, issuer: str | None = None, *, dry_run: bool = False
+) -> Erased:
+    """Erase RADAR's user, or with `issuer` that provider's. Raises SharedTopicError.
+
+    It takes some seconds, since it waits for what the gateways have counted but not yet written.
+    """
+    parts = _PartsOf(stored_id(issuer), stored_id(user))
+    with closing(TopicCursor(config, ACTIVITY.name, config.metadata_timeout_s)) as cursor:
+        cursor.catch_up(parts)
+        if not dry_run:
+            _remove(config, parts.keys)
+            time.sleep(_SETTLE_S)
+            cursor.catch_up(parts)
+            _remove(config, parts.keys)
+    gone_by = _gone_by(config) if cursor.has_seen_records else time.time()
+    return Erased(len(parts.rows), gone_by, parts.unreadable)
+
+
+class _PartsOf:
+    def __init__(self, issuer: str, user: str) -> None:
+        self._name = issuer, user
+        self._rows: dict[bytes, set[tuple[object, ...]]] = {}
+        self._removed: set[tuple[object, ...]] = set()
+        self._was_read = False
+        self.unreadable = 0
+
+    @property
+    def keys(self) -> list[bytes]:
+        return list(self._rows)
+
+    @property
+    def rows(self) -> set[tuple[object, ...]]:
+        return self._removed.union(*self._rows.values())
+
+    def apply(self, records: list[KafkaRecord]) -> None:
+        for _, _, key, value in records:
+            if key is None:
+                continue
+            if value is None:
+                rows = self._rows.pop(key, set())
+                # A tombstone that was there from the start belongs to an earlier erasure.
+                self._removed |= rows if self._was_read else set()
+            elif (part := read_part(value)) is None:
+                self.unreadable += 1
+            elif (part.whose.issuer, part.whose.user) == self._name and self._name[1] != NONE:
+                try:
+                    table = decode_table(part.table)
+                except (msgspec.DecodeError, UnicodeDecodeError):
+                    table = {}
+                self._rows[key] = {(part.whose, s, t) for s in table for t in table[s]}
+
+    def reset(self) -> None:
+        self._rows.clear()
+
+    def caught_up(self, as_of: float) -> None:
+        self._was_read = True
+
+    def fell_behind(self, error: SharedTopicError) -> None:
+        raise error
+
+
+def _remove(config: PoolConfig, keys: list[bytes]) -> None:
+    if not keys:
+        return
+    # The gateways hear first, so that none writes a part again after its tombstone.
+    ensure_topic(config, ERASURES)
+    for topic in (ERASURES, ACTIVITY):
+        writer = TopicWriter(config, topic.name, keep_trying_s=config.delivery_timeout_s)
+        write_tombstones(writer, keys)
+
+
+def _gone_by(config: PoolConfig) -> float | None:
+    """A heartbeat closes the tombstones' segment, and Kafka then compacts it within its lag."""
+    settings = {}
+    with suppress(SharedTopicError):
+        # The mock cluster, which cannot describe a topic, never says that one was there already.
+        if ensure_topic(config, ACTIVITY):
+            settings = topic_settings(config, ACTIVITY.name)
+    if "compact" not in settings.get("cleanup.policy", ""):
+        return None
+    lag_s = int(settings["max.compaction.lag.ms"]) / 1000
+    if lag_s > _YEAR_S:
+        return None
+    segment_s = min(lag_s, int(settings["segment.ms"]) / 1000)
+    return time.time() + segment_s + HEARTBEAT_S + lag_s + _CLEANING_S

@@ -1,0 +1,105 @@
+"""Decides whose activity an outcome is.
+
+Only two things can name a participant: a key that was authorized, and a token whose signature was
+verified. `Outcome.last_owner` is neither, so it is never read here.
+"""
+
+import re
+import time
+from collections.abc import Callable, Sequence
+
+from app.auth.sender import OPERATOR, Sender
+from app.publish.errors import Rehearsed
+from app.publish.model import Outcome, Owner, Tally
+from app.publish.refusal import Refusal
+from workers.messages import UNKNOWN
+from workers.telemetry.activity.format import (
+    DAY_MS,
+    NONE,
+    Counts,
+    Increment,
+    LastRefusal,
+    Whose,
+    stored_id,
+)
+
+_TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
+_MAX_TEXT_CHARS = 300
+#: Of one batch from a sender who writes only for itself.
+_MAX_OWN_KEYS = 32
+
+
+def count_outcome(
+    count: Callable[[Sequence[Increment]], None], is_rehearsal: bool, outcome: Outcome
+) -> None:
+    if found := increments(outcome, is_rehearsal, time.time_ns() // 1_000_000):
+        count(found)
+
+
+def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increment]:
+    sender, refusal, topic = outcome.sender, outcome.refusal, outcome.topic
+    if topic is None or outcome.dry_run or outcome.repeated:
+        return []
+    if refusal and sender is OPERATOR:
+        return []
+    if refusal and refusal.check == Rehearsed.check:
+        refusal = None
+    if refusal and not outcome.topic_exists:
+        # The topic may be missing, or this web worker may not have listed it yet.
+        topic = topic if sender and _TOPIC_NAME.fullmatch(topic) else NONE
+    day = now_ms // DAY_MS
+    if sender is None:
+        # A rehearsal with the wrong keys refuses everybody, and must not look like a clean one.
+        nobody = Whose(day, True, NONE, NONE, NONE)
+        return (
+            [(nobody, NONE, topic, _refused(refusal, now_ms))] if is_rehearsal and refusal else []
+        )
+
+    tallies = outcome.tallies or ([Tally(Owner(), 0)] if refusal else [])
+    is_sprawling = len(tallies) > _MAX_OWN_KEYS and not _writes_for_others(sender)
+    issuer = NONE if sender.is_radar else stored_id(sender.issuer or "unknown")
+    found = []
+    for tally in tallies:
+        project, user, source = _ids(Owner() if is_sprawling else tally.owner, sender)
+        if refusal:
+            counts = _refused(refusal, now_ms)
+            # Kafka may have failed only some records. It is known whose if they share an owner.
+            if len(tallies) == 1 and not tally.quarantined:
+                counts.records = sum(n for part, _, n in outcome.spans if part != UNKNOWN)
+        elif sender is OPERATOR:
+            counts = Counts(tally.records, replayed_ms=now_ms)
+        else:
+            stored = tally.records - tally.quarantined
+            counts = Counts(stored, now_ms if stored else 0)
+            if tally.quarantined:
+                counts.quarantined, counts.quarantined_ms = tally.quarantined, now_ms
+        whose = Whose(day, is_rehearsal, issuer, stored_id(project), stored_id(user))
+        found.append((whose, stored_id(source), topic, counts))
+    return found
+
+
+def _writes_for_others(sender: Sender) -> bool:
+    return sender.is_radar and (sender.grants.unrestricted or bool(sender.grants.staff_projects))
+
+
+def _ids(owner: Owner, sender: Sender) -> tuple[str | None, str | None, str | None]:
+    """Take from the token what the key does not say."""
+    project = owner.project or sender.default_project
+    if not sender.is_radar:
+        return project, sender.user, owner.source
+    if owner.user is not None:
+        return project, owner.user, owner.source
+    if sender.is_client:
+        # A client is no participant, even if one has the same name.
+        return project, None, owner.source or sender.client_id
+    return project, sender.user, owner.source
+
+
+def _refused(refusal: Refusal, now_ms: int) -> Counts:
+    path = refusal.path and _short(refusal.path)
+    last = LastRefusal(now_ms, refusal.check, path, _short(refusal.message))
+    return Counts(refusals={refusal.check: 1}, last_refusal=last)
+
+
+def _short(text: str) -> str:
+    return text[:_MAX_TEXT_CHARS].encode(errors="replace").decode()

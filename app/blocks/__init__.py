@@ -1,0 +1,1 @@
+"""The block list, which stops a sender on every gateway."""

@@ -1,0 +1,175 @@
+"""A process's copy of the block list, and the rule that refuses what it names."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Collection
+
+from app.auth.sender import Sender
+from app.blocks.format import KINDS, read_block, read_key
+from app.codec.binary.stored_key import StoredKey
+from app.errors import CheckFailed, Unavailable
+from app.overload import cpu as turns
+from app.publish.kafka import Kafka
+from app.publish.model import Submission
+from app.publish.rules import Rule
+from app.publish.topics import Topics
+from workers.topics.reader import KafkaRecord
+from workers.topics.shared import BLOCKS, SharedTopicError
+
+log = logging.getLogger(__name__)
+
+#: A copy that Kafka has not confirmed for this long is not trusted. It outlasts the 9 s in which
+#: a cluster replaces a lost leader.
+MAX_AGE_S = 10.0
+_WAIT_S = 3.0
+_NEVER = -math.inf
+
+
+class Blocked(CheckFailed):
+    check = "blocked"
+
+
+class BlocksUnavailable(Unavailable):
+    check = "blocks_unavailable"
+
+    def __init__(self, detail: str | None) -> None:
+        super().__init__("The block list cannot be read. Nothing was written.")
+        self.detail = detail
+
+
+class BlockList:
+    """The follower's thread writes it, and requests read it without a lock."""
+
+    def __init__(self, kafka: Kafka) -> None:
+        self._kafka = kafka
+        #: For each kind and id, the time before which its tokens are stopped.
+        self.cutoffs: dict[str, dict[str, float]] = {kind: {} for kind in KINDS}
+        self._trusted_until = _NEVER
+        self._error: str | None = None
+        self._is_started = False
+        self._changed = threading.Condition()
+
+    def start(self) -> None:
+        """Begin to follow the topic. A process that only runs a command never does."""
+        with self._changed:
+            if not self._is_started:
+                self._kafka.follow(BLOCKS.name, self)
+                self._is_started = True
+
+    def find(self, kind: str, id_: str) -> float | None:
+        """Return the block's cutoff, which is infinite if it stops everything. It never waits."""
+        return self.cutoffs[kind].get(id_)
+
+    def is_current(self) -> bool:
+        return time.monotonic() < self._trusted_until
+
+    def require_current(self) -> None:
+        """Wait for a list that is still being read. Raises BlocksUnavailable."""
+        if self.is_current():
+            return
+        self.start()
+        with turns.released(), self._changed:
+            self._changed.wait_for(lambda: self.is_current() or self._error, _WAIT_S)
+        if not self.is_current():
+            raise BlocksUnavailable(self._error)
+
+    def apply(self, records: list[KafkaRecord]) -> None:
+        for record in records:
+            if (named := read_key(record.key)) is None:
+                continue
+            kind, id_ = named
+            if record.value is None:
+                self.cutoffs[kind].pop(id_, None)
+            else:
+                self.cutoffs[kind][id_] = read_block(kind, id_, record.value).cutoff
+
+    def reset(self) -> None:
+        self._trusted_until = _NEVER
+        self.cutoffs = {kind: {} for kind in KINDS}
+
+    def caught_up(self, as_of: float) -> None:
+        with self._changed:
+            self._trusted_until, self._error = as_of + MAX_AGE_S, None
+            self._changed.notify_all()
+
+    def fell_behind(self, error: SharedTopicError) -> None:
+        if self.is_current():
+            return
+        if self._error is None:
+            log.error("Posts are refused until the block list can be read. %s", error)
+        with self._changed:
+            self._error = str(error)
+            self._changed.notify_all()
+
+    def check_token(self, sender: Sender) -> None:
+        """Raise `Blocked` if the copy at hand stops this token. It never waits."""
+        cutoffs, grants, issued_at = self.cutoffs, sender.grants, _issued_at(sender)
+        if issued_at < cutoffs["user"].get(grants.user or "", _NEVER):
+            raise Blocked("The token's user is blocked")
+        if issued_at < cutoffs["client"].get(sender.client_id or "", _NEVER):
+            raise Blocked("The token's client is blocked")
+        if cutoffs["source"] and _stops(cutoffs["source"], sender.sources, issued_at, sender):
+            raise Blocked("The token's source is blocked")
+        if cutoffs["project"]:
+            projects = grants.participant_projects + grants.staff_projects
+            if _stops(cutoffs["project"], projects, issued_at, sender):
+                raise Blocked("The token's project is blocked")
+
+
+def _issued_at(sender: Sender) -> float:
+    """A token that does not say when it was issued counts as older than any block."""
+    issued_at = sender.issued_at_epoch_s
+    return -1.0 if issued_at is None else issued_at
+
+
+def _stops(
+    cutoffs: dict[str, float], ids: Collection[str], issued_at: float, sender: Sender
+) -> bool:
+    """Whether blocks on a token's sources, or on its projects, stop the whole token.
+
+    A block with a time is for stolen tokens, which could write under any of their ids. Any other
+    leaves a token its other ids, so that a phone goes on sending when its watch is blocked.
+    """
+    blocked = 0
+    for id_ in ids:
+        if issued_at < (cutoff := cutoffs.get(id_, _NEVER)):
+            if cutoff < math.inf:
+                return True
+            blocked += 1
+    return 0 < blocked == len(ids) and not sender.grants.unrestricted
+
+
+class NotBlocked(Rule):
+    """Neither the token nor any id in a record's key may be blocked."""
+
+    def __init__(self, blocks: BlockList, topics: Topics) -> None:
+        self._blocks = blocks
+        self._topics = topics
+
+    def check_sender(self, sender: Sender, topic: str) -> None:
+        if not self._blocks.is_current():
+            self._blocks.start()
+            # If Kafka is down or refuses our login, that is the more useful thing to report.
+            self._topics.cluster(fresh=True)
+            self._blocks.require_current()
+        self._blocks.check_token(sender)
+
+    def check_key(self, submission: Submission, key: StoredKey | None) -> None:
+        if key is None or key.fields is None:
+            return
+        # Taken first, since a list that is reset just after the check would be empty.
+        sender, cutoffs = submission.sender, self._blocks.cutoffs
+        self._blocks.require_current()
+        if not any(cutoffs.values()):
+            return
+        for kind, field in (("user", "userId"), ("source", "sourceId"), ("project", "projectId")):
+            id_ = key.fields.get(field, sender.default_project if kind == "project" else None)
+            cutoff = cutoffs[kind].get(id_) if isinstance(id_, str) else None
+            if cutoff is None:
+                continue
+            # A stolen phone is no reason to stop the connectors that write for its owner.
+            is_suspect = not sender.is_client and kind != "user" and _issued_at(sender) < cutoff
+            if cutoff == math.inf or is_suspect:
+                raise Blocked(f"The key's {field} is blocked")

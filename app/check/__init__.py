@@ -1,0 +1,1 @@
+"""The `check` command, which tries everything that a gateway depends on."""

@@ -1,0 +1,126 @@
+"""What `check` says about the clients that still send each version of a subject.
+
+Each version goes through the gateway's own `Catalog.route`, so the two cannot disagree.
+"""
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import NamedTuple
+
+from app.check.finding import Finding, Level, listed
+from app.codec.errors import Unmappable
+from app.codec.schema.mapping import plan_mapping
+from app.config import Settings
+from app.publish.topics import is_public
+from app.registry.catalog import Catalog, Version
+from app.registry.client import RegistryClient
+from app.registry.errors import (
+    RegistryUnavailable,
+    UnknownSchema,
+    UnreadableSchema,
+    UnusableSchema,
+)
+
+PARALLEL_SUBJECTS = 8
+
+_LATEST, _MAPPED, _AS_SENT, _REFUSED = "latest", "mapped", "stored as sent", "refused"
+_SCHEMA_ERRORS = (UnknownSchema, UnreadableSchema, UnusableSchema)
+_FIXES: dict[Level, str] = {
+    "warning": "This matters only if clients still post to the gateway in that version.",
+    "problem": "A refused phone sends its batch forever. Mend the subject, or post elsewhere.",
+}
+
+
+class _Verdict(NamedTuple):
+    """What becomes of a record that is sent in one version."""
+
+    fate: str
+    #: What follows the fate in a sentence. It does not name the subject.
+    detail: str = ""
+    level: Level = "ok"
+
+
+def gateway_subjects(settings: Settings, subjects: Iterable[str]) -> list[str]:
+    """Return the subjects that a post to some topic could use."""
+
+    def is_used(subject: str) -> bool:
+        topic, _, side = subject.rpartition("-")
+        if not topic or not is_public(topic, settings.quarantine.topic):
+            return False
+        return side == "value" or (side == "key" and not settings.topic(topic).string_keys)
+
+    return sorted(filter(is_used, subjects))
+
+
+def check_versions(
+    settings: Settings, client: RegistryClient, subjects: list[str], *, in_full: bool
+) -> Iterator[Finding]:
+    """Subjects with the same verdicts share a line, and a sound latest version gets none."""
+    catalog = Catalog(settings.registry, client)
+    try:
+        with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:
+            tried = list(threads.map(lambda name: _try_subject(catalog, client, name), subjects))
+    except RegistryUnavailable as error:
+        yield Finding("problem", "schemas", f"not tried: {error}", "Repair the registry first.")
+        return
+    sharing: dict[tuple[_Verdict, tuple[int, ...]], list[str]] = defaultdict(list)
+    totals: Counter[str] = Counter()
+    for subject, verdicts in zip(subjects, tried, strict=True):
+        for verdict, numbers in verdicts.items():
+            totals[verdict.fate] += len(numbers)
+            if verdict.fate != _LATEST:
+                sharing[verdict, tuple(numbers)].append(subject)
+    counts = ", ".join(f"{f}: {totals[f]}" for f in (_LATEST, _MAPPED, _AS_SENT, _REFUSED))
+    yield Finding("ok", "schemas", f"subjects: {len(subjects)}; their versions are {counts}")
+    for (verdict, versions), names in sharing.items():
+        which = ", ".join(map(str, versions))
+        which = f"version {which} is" if len(versions) == 1 else f"versions {which} are"
+        where = listed(names, in_full=in_full or verdict.level != "ok")
+        text = f"{where}: {which} {verdict.fate}{verdict.detail}"
+        yield Finding(verdict.level, "schemas", text, _FIXES.get(verdict.level))
+
+
+def _try_subject(
+    catalog: Catalog, client: RegistryClient, subject: str
+) -> dict[_Verdict, list[int]]:
+    verdicts: dict[_Verdict, list[int]] = defaultdict(list)
+    # The subject may have been deleted since it was listed.
+    with suppress(UnknownSchema):
+        live = client.version_numbers(subject)
+        for number in sorted({*live, *client.version_numbers(subject, with_deleted=True)}):
+            deleted = number not in live
+            schema_id = client.id_of(subject, number, deleted=deleted)
+            verdict = _try_version(catalog, subject, number, schema_id, deleted=deleted)
+            verdicts[verdict].append(number)
+    return verdicts
+
+
+def _try_version(
+    catalog: Catalog, subject: str, number: int, schema_id: int, *, deleted: bool
+) -> _Verdict:
+    try:
+        # JSON names its schema by id, and a RecordSet by version.
+        route = catalog.route(subject, schema_id, time.monotonic())
+        with suppress(UnknownSchema):
+            catalog.route(subject, Version(number), time.monotonic(), as_sent=True)
+    except _SCHEMA_ERRORS as error:
+        # A registry may hold schemas of other formats, which were never meant for the gateway.
+        is_expected = deleted or isinstance(error, UnknownSchema)
+        reason = str(error).replace(subject, "the subject")
+        detail = f" ({'deleted' if deleted else 'every post'}): {reason}"
+        return _Verdict(_REFUSED, detail, "warning" if is_expected else "problem")
+    if deleted:
+        return _Verdict(_MAPPED, " in JSON, but refused in a RecordSet (deleted)", "warning")
+    latest = catalog.versions(subject)[0]
+    if schema_id == latest.id:
+        return _Verdict(_LATEST)
+    if route.stored.id == latest.id:
+        return _Verdict(_MAPPED, f" to version {latest.version}")
+    try:
+        plan_mapping(route.stored.schema, latest.schema, foreign=False)
+    except Unmappable as obstacle:
+        return _Verdict(_AS_SENT, f", because in version {latest.version} {obstacle}")
+    return _Verdict(_AS_SENT)

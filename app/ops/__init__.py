@@ -1,1 +1,0 @@
-"""What operators see: health, the request log, metrics and their commands."""

@@ -1,0 +1,81 @@
+"""The health routes, and the hooks that time, log and count every request."""
+
+import re
+import time
+
+from flask import Blueprint, Response
+
+from app.auth.blueprint import public
+from app.context import Trace, connection, new_request_id, services
+from app.current import this_g, this_request
+from app.errors import Unavailable
+from app.proxy.metrics import count_request
+from app.proxy.request_log import log_request
+from workers.messages import PoolError
+from workers.telemetry import metrics
+
+_REQUEST_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
+
+bp = Blueprint("ops", __name__)
+
+
+def _kafka_report(status_when_down: int) -> Response:
+    try:
+        services().pipeline.topics.cluster(fresh=True)
+        services().blocks.require_current()
+        state, status = "UP", 200
+    except (PoolError, Unavailable):
+        state, status = "DOWN", status_when_down
+    # The Helm chart's probes look for this exact text.
+    body = f'{{"status":"{state}","kafka":{{"status":"{state}"}}}}'
+    headers = {"Retry-After": "1"} if status == 503 else None
+    return Response(body, status, headers, content_type="application/json")
+
+
+@bp.get("/health")
+@public()
+def health() -> Response:
+    return _kafka_report(status_when_down=200)
+
+
+@bp.get("/health/ready")
+@public()
+def ready() -> Response:
+    return _kafka_report(status_when_down=503)
+
+
+@bp.get("/health/live")
+@public()
+def live() -> Response:
+    state, status = ("UP", 200) if services().kafka.is_alive() else ("DOWN", 503)
+    return Response(f'{{"status":"{state}"}}', status, content_type="application/json")
+
+
+@bp.before_app_request
+def _begin() -> None:
+    environ, now = this_request().environ, time.monotonic()
+    given = environ.get("HTTP_X_REQUEST_ID", "")
+    request_id = given if _REQUEST_ID.fullmatch(given) else new_request_id()
+    arrived_at = client.arrived_at if (client := connection(environ)) else now
+    this_g().trace = Trace(request_id, arrived_at, queued_s=now - arrived_at)
+
+
+@bp.after_app_request
+def _report(reply: Response) -> Response:
+    # A stream ends after the request's context has, so its values are kept at hand.
+    g, request, gateway = this_g(), this_request(), services()
+    reply.headers.add("X-Request-Id", g.trace.request_id)
+    route = (request.endpoint or "none").rpartition(".")[2]
+    topic = (request.view_args or {}).get("topic")
+
+    def finish() -> None:
+        trace, status = g.trace, reply.status_code
+        log_request(trace, g.get("sender"), request.environ, route, topic, status)
+        if metrics.is_on():
+            count_request(gateway, route, status, time.monotonic() - trace.started_at)
+
+    if reply.is_streamed:
+        reply.call_on_close(finish)
+    else:
+        finish()
+    return reply

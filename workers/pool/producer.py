@@ -1,0 +1,189 @@
+"""A producer process: `python -m workers.pool.producer NUMBER LISTENER_FD SUPERVISOR_FD`.
+
+Each web worker's channel has a thread that reads its requests, and nothing that it does blocks.
+Questions to Kafka wait in a queue, where all that have gathered share one call.
+"""
+
+import logging
+import math
+import os
+import socket
+import sys
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from multiprocessing.connection import Connection
+from queue import SimpleQueue
+from typing import NoReturn, TypeAlias, TypeVar
+
+from confluent_kafka import KafkaException
+
+from workers.messages import (
+    LOGIN_CHECK_S,
+    Failed,
+    GetLimits,
+    ListTopics,
+    PoolConfig,
+    PoolStartError,
+    Recall,
+    Reply,
+    Request,
+    decode_request,
+)
+from workers.pool.channel import ServerChannel
+from workers.pool.replication import Sharing
+from workers.pool.writer import BatchWriter
+from workers.telemetry import metrics
+from workers.telemetry.log import configure_logging
+from workers.topics.admin import Metadata
+from workers.tuning import tune_process
+
+T = TypeVar("T")
+Send: TypeAlias = Callable[[Reply], None]
+
+logger = logging.getLogger("workers.pool.producer")
+
+_HEARTBEAT_S = 1.0
+#: While batches come, the writer's knowledge of partitions and leaders is at most this old.
+_LISTING_MAX_AGE_S = 10.0
+
+
+class ProducerService:
+    def __init__(self, config: PoolConfig, number: int) -> None:
+        """Raises PoolStartError."""
+        writer = partial(BatchWriter, ask_for_listing=self._ask_for_listing)
+        self._writer = _build("kafka.producer", writer, config)
+        self._metadata = _build("kafka.admin", Metadata, config)
+        self._sharing = _build("kafka.producer", partial(Sharing, number=number), config)
+        self._ledger = self._sharing.ledger
+        self._listing_requests: SimpleQueue[Send] = SimpleQueue()
+        self._limits_requests: SimpleQueue[tuple[str, Send]] = SimpleQueue()
+        self._listed_at = -math.inf
+
+    def run(self, listener: socket.socket, supervisor: Connection) -> None:
+        """Answer web workers until the supervisor closes its link or dies."""
+        for task in (self._writer.serve_waiting, self._serve_listings, self._serve_limits):
+            _start_thread(task)
+        _start_thread(partial(self._accept, listener))
+        with suppress(EOFError, OSError):
+            supervisor.send("")
+            while True:
+                if supervisor.poll(_HEARTBEAT_S):
+                    supervisor.send(self._reconfigure(supervisor.recv()))
+                self._metadata.poll()
+                self._sharing.poll()
+                # The count takes the writer's lock, so a deadlock stops the heartbeat.
+                supervisor.send(self._writer.queued_records())
+        self._writer.drain()
+        time.sleep(0.1)  # The last replies are on their way out.
+        self._sharing.flush()
+
+    def _accept(self, listener: socket.socket) -> None:
+        while True:
+            for descriptor in socket.recv_fds(listener, 1, 1)[1]:
+                channel = ServerChannel(socket.socket(fileno=descriptor))
+                _start_thread(partial(self._read_requests, channel))
+
+    def _read_requests(self, channel: ServerChannel) -> None:
+        for number, message in channel.requests():
+            self._answer(decode_request(message), partial(channel.reply, number))
+
+    def _answer(self, request: Request, send: Send) -> None:
+        if isinstance(request, ListTopics):
+            self._listing_requests.put(send)
+        elif isinstance(request, GetLimits):
+            self._limits_requests.put((request.topic, send))
+        elif isinstance(request, Recall):
+            self._sharing.recall(request, send)
+        elif respond := self._ledger.begin(request.retry, send) if request.retry else send:
+            self._writer.deliver(request, respond)
+            if time.monotonic() - self._listed_at > _LISTING_MAX_AGE_S:
+                self._ask_for_listing()
+
+    def _ask_for_listing(self) -> None:
+        self._listed_at = time.monotonic()
+        self._listing_requests.put(lambda _: None)
+
+    def _serve_listings(self) -> None:
+        while senders := _take_all(self._listing_requests):
+            began = self._listed_at = time.monotonic()
+            reply, clients = self._metadata.cluster(), self._writer.clients
+            if not isinstance(reply, Failed):
+                self._writer.note_listing(reply, time.monotonic() - began)
+                reply = clients.check_login(clients.config.metadata_timeout_s) or reply
+            for send in senders:
+                send(reply)
+
+    def _serve_limits(self) -> None:
+        while requests := _take_all(self._limits_requests):
+            found = self._metadata.limits({topic for topic, _ in requests})
+            for topic, send in requests:
+                send(found[topic])
+
+    def _reconfigure(self, config: PoolConfig) -> str:
+        """Change to new clients once Kafka has answered them. Otherwise return the reason."""
+        try:
+            metadata = _build("kafka.admin", Metadata, config)
+            clients = _build("kafka.producer", self._writer.new_clients, config)
+        except PoolStartError as error:
+            return str(error)
+        complaint = ""
+        if failure := clients.check_login(LOGIN_CHECK_S):
+            complaint = f"kafka.producer: {failure.detail}"
+        elif isinstance(listing := metadata.cluster(LOGIN_CHECK_S), Failed):
+            complaint = f"kafka.admin: {listing.detail}"
+        else:
+            self._metadata = metadata
+            self._sharing.reconnect(config)
+        self._writer.settle_clients(clients, adopt=not complaint)
+        return complaint
+
+
+def _build(section: str, factory: Callable[[PoolConfig], T], config: PoolConfig) -> T:
+    try:
+        return factory(config)
+    except (KafkaException, ValueError, TypeError) as error:
+        reason = error.args[0].str() if isinstance(error, KafkaException) else error
+        raise PoolStartError(f"{section}: {reason}") from None
+
+
+def _take_all(queue: SimpleQueue[T]) -> list[T]:
+    """Wait for the first item."""
+    return [queue.get(), *(queue.get() for _ in range(queue.qsize()))]
+
+
+def _start_thread(task: Callable[[], None]) -> None:
+    threading.Thread(target=task, daemon=True).start()
+
+
+def _exit(status: int) -> NoReturn:
+    """End without waiting for librdkafka's threads."""
+    logging.shutdown()
+    os._exit(status)
+
+
+def _end_process(failure: threading.ExceptHookArgs) -> None:
+    """No thread may fail alone: requests then fail at once, and the process is replaced."""
+    logger.critical("A producer has failed", exc_info=failure.exc_value)
+    _exit(1)
+
+
+def main(number: int, listener_fd: int, supervisor_fd: int) -> None:
+    tune_process()
+    configure_logging()
+    metrics.connect(*metrics.inherited())
+    threading.excepthook = _end_process
+    supervisor = Connection(supervisor_fd)
+    try:
+        service = ProducerService(supervisor.recv(), number)
+    except PoolStartError as error:
+        supervisor.send(str(error))
+        _exit(1)
+    service.run(socket.socket(fileno=listener_fd), supervisor)
+    _exit(0)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

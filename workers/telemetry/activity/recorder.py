@@ -1,0 +1,231 @@
+"""The supervisor's end: adds up what the web workers count, and writes it to Kafka.
+
+One thread only receives, so that no web worker waits while Kafka is away. The other does the rest,
+with Kafka clients of its own that start at the first count.
+"""
+
+import logging
+import select
+import socket
+import threading
+import time
+from collections import deque
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from itertools import islice
+
+from msgspec import msgpack
+
+from workers.messages import PoolConfig
+from workers.telemetry.activity.counter import MAX_DATAGRAM_BYTES
+from workers.telemetry.activity.format import (
+    DAY_MS,
+    HEARTBEAT_S,
+    Increment,
+    first_kept_day,
+    read_part,
+)
+from workers.telemetry.activity.totals import Totals
+from workers.topics.follower import TopicCursor
+from workers.topics.reader import KafkaRecord, ReadError, TopicReader
+from workers.topics.shared import (
+    ACTIVITY,
+    ERASURES,
+    RIGHTS,
+    SharedTopicError,
+    TopicWriter,
+    ensure_topic,
+)
+
+logger = logging.getLogger(__name__)
+
+WRITE_EVERY_S = 4.0
+
+_KEEP_TRYING_S = 5.0
+_LAST_WRITE_S = 5.0
+_MAX_INBOX_BYTES = 32 * 1024 * 1024
+_WRITE_BYTES = 2 * 1024 * 1024
+_WRITE_RECORDS = 5000
+_EXPIRE_EVERY_S = 6 * 3600
+_decode_increments = msgpack.Decoder(list[Increment]).decode
+
+
+class Recorder:
+    def __init__(self, config: PoolConfig, link: socket.socket) -> None:
+        #: Assign new settings to have the next write use them.
+        self.config = config
+        self._link = link
+        self._link.setblocking(False)
+        self._inbox: deque[bytes] = deque()
+        self._inbox_bytes = 0
+        self._receiving = threading.Lock()
+        self._totals = Totals()
+        self._kafka: _Clients | None = None
+        self._is_failing = self._is_denied = self._has_dropped = False
+        self._heartbeat_at = self._expire_at = time.monotonic() + HEARTBEAT_S
+        self._stopping = threading.Event()
+        threading.Thread(target=self._listen, name="activity in", daemon=True).start()
+        self._writer = threading.Thread(target=self._run, name="activity out", daemon=True)
+        self._writer.start()
+
+    def close(self) -> None:
+        """Write what is left. This waits a few seconds at most."""
+        self._receive()
+        self._stopping.set()
+        self._writer.join(0 if self._is_denied else _LAST_WRITE_S)
+
+    def _listen(self) -> None:
+        poller = select.poll()
+        poller.register(self._link, select.POLLIN)
+        while poller.poll() and not self._stopping.is_set():
+            self._receive()
+
+    def _receive(self) -> None:
+        with self._receiving, suppress(OSError):
+            while datagram := self._link.recv(MAX_DATAGRAM_BYTES):
+                if self._inbox_bytes < _MAX_INBOX_BYTES:
+                    self._inbox.append(datagram)
+                    self._inbox_bytes += len(datagram)
+                else:
+                    self._has_dropped = True
+
+    def _run(self) -> None:
+        is_last, due_at = False, time.monotonic() + WRITE_EVERY_S
+        while not is_last:
+            is_last = self._stopping.wait(max(0.0, due_at - time.monotonic()))
+            due_at = time.monotonic() + WRITE_EVERY_S
+            try:
+                self._record()
+                self._maintain()
+            except SharedTopicError as error:
+                self._report(error)
+            except Exception:
+                logger.exception("Activity cannot be recorded")
+
+    def _record(self) -> None:
+        while self._inbox or self._totals.has_unwritten:
+            # The totals come first, since they take less memory than the inbox while Kafka is away.
+            while self._inbox and not self._totals.is_full:
+                with self._receiving:
+                    datagram = self._inbox.popleft()
+                    self._inbox_bytes -= len(datagram)
+                self._totals.add(_decode_increments(datagram))
+            was_full = self._totals.is_full
+            kafka = self._clients()
+            kafka.ensure_topics()
+            self._totals.forget(kafka.erased_keys())
+            self._write_totals(kafka.writer)
+            if not was_full:
+                break
+
+    def _write_totals(self, writer: TopicWriter) -> None:
+        parts = self._totals.unwritten()
+        while True:
+            page, size_bytes = {}, 0
+            for whose, key, value in islice(parts, _WRITE_RECORDS):
+                page[whose] = key, value
+                if (size_bytes := size_bytes + len(value)) >= _WRITE_BYTES:
+                    break
+            if not page:
+                break
+            writer.write(page.values())
+            self._totals.mark_written(page)
+        if self._has_dropped:
+            logger.warning("Some activity was not counted, for lack of memory to keep it in")
+        elif self._is_failing:
+            logger.info("Activity is being recorded again")
+        self._is_failing = self._is_denied = self._has_dropped = False
+
+    def _maintain(self) -> None:
+        now, now_ms = time.monotonic(), time.time_ns() // 1_000_000
+        self._totals.forget_days_before(now_ms // DAY_MS)
+        if now < self._heartbeat_at:
+            return
+        self._heartbeat_at = now + HEARTBEAT_S
+        # There is no topic to maintain if nothing has ever been recorded.
+        with suppress(ReadError), closing(TopicReader(self.config, ACTIVITY.name)) as reader:
+            keys = [b"heartbeat"]
+            if now >= self._expire_at:
+                keys += expired_keys(reader.read(0), now_ms)
+            write_tombstones(self._clients().writer, keys)
+            if now >= self._expire_at:
+                self._expire_at = now + _EXPIRE_EVERY_S
+
+    def _clients(self) -> "_Clients":
+        if self._kafka is None or self._kafka.config is not self.config:
+            if self._kafka:
+                self._kafka.close()
+            self._kafka = _Clients(self.config)
+        return self._kafka
+
+    def _report(self, error: SharedTopicError) -> None:
+        had_topics = bool(self._kafka and self._kafka.has_topics)
+        if self._kafka:
+            self._kafka.has_topics = False
+        # A producer has said at the start which of the shared topics cannot be created or read.
+        if error.denied and had_topics and not self._is_denied:
+            logger.warning("Activity is not recorded. %s. %s.", error, RIGHTS)
+        elif not (error.denied or self._is_failing):
+            logger.warning("Activity is kept in memory until Kafka takes it. %s", error)
+        self._is_failing, self._is_denied = True, error.denied
+
+
+class _Clients:
+    """Every method raises SharedTopicError."""
+
+    def __init__(self, config: PoolConfig) -> None:
+        self.config = config
+        self.has_topics = False
+        self._erasures = TopicCursor(config, ERASURES.name, config.metadata_timeout_s)
+        self.writer = TopicWriter(config, ACTIVITY.name, keep_trying_s=_KEEP_TRYING_S)
+
+    def ensure_topics(self) -> None:
+        if not self.has_topics:
+            ensure_topic(self.config, ERASURES)
+            ensure_topic(self.config, ACTIVITY)
+            self.has_topics = True
+
+    def erased_keys(self) -> set[bytes | None]:
+        """Return the keys that were erased since the last call."""
+        keys = _Keys()
+        self._erasures.catch_up(keys)
+        return keys
+
+    def close(self) -> None:
+        self._erasures.close()
+
+
+class _Keys(set[bytes | None]):
+    def apply(self, records: list[KafkaRecord]) -> None:
+        self.update(record.key for record in records)
+
+    def reset(self) -> None:
+        """What was erased stays erased."""
+
+    def caught_up(self, as_of: float) -> None:
+        """`catch_up` returns then."""
+
+    def fell_behind(self, error: SharedTopicError) -> None:
+        raise error
+
+
+def expired_keys(records: Iterable[KafkaRecord], now_ms: int) -> set[bytes]:
+    """Read the topic's start, up to the first part that is well within its time.
+
+    Retention alone would keep old parts for as long as compaction joins them with newer ones.
+    """
+    first_day, keys = first_kept_day(now_ms), set()
+    for record in records:
+        if record.key and record.value and (part := read_part(record.value)):
+            if part.whose.day > first_day + 1:
+                break
+            if part.whose.day < first_day:
+                keys.add(record.key)
+    return keys
+
+
+def write_tombstones(writer: TopicWriter, keys: Iterable[bytes]) -> None:
+    """Raises SharedTopicError."""
+    left = iter(keys)
+    while page := list(islice(left, _WRITE_RECORDS)):
+        writer.write((key, None) for key in page)

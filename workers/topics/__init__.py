@@ -1,0 +1,1 @@
+"""Asking Kafka about topics, reading them, and keeping the topics that gateways share."""
