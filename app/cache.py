@@ -39,7 +39,7 @@ class Absent(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Entry(Generic[V]):
+class CacheEntry(Generic[V]):
     """What is known about one key."""
 
     value: V | None = None
@@ -69,13 +69,13 @@ class RefreshingCache(Generic[K, V]):
         self._clock = clock
         self._lock = threading.Lock()
         #: Entries are replaced whole, so they are read without the lock. The oldest comes first.
-        self._entries: dict[K, Entry[V]] = {}
+        self._entries: dict[K, CacheEntry[V]] = {}
         self._loads: dict[K, Future[None]] = {}
-        self._unknown: Entry[V] = Entry()
+        self._unknown: CacheEntry[V] = CacheEntry()
         #: Whether the service answered the last load.
         self.healthy = True
 
-    def peek(self, key: K) -> Entry[V]:
+    def peek(self, key: K) -> CacheEntry[V]:
         """Return what is known, and load nothing."""
         return self._entries.get(key, self._unknown)
 
@@ -111,7 +111,7 @@ class RefreshingCache(Generic[K, V]):
             if not self._wait(key, self.refresh(key, seen=entry), deadline - time.monotonic()):
                 raise copy.copy(self._late)
 
-    def refresh(self, key: K, *, seen: Entry[V] | None = None) -> Future[None]:
+    def refresh(self, key: K, *, seen: CacheEntry[V] | None = None) -> Future[None]:
         """Start a load, unless one is under way or has ended since the caller peeked at `seen`.
 
         The future is done when `peek` has the result.
@@ -142,7 +142,7 @@ class RefreshingCache(Generic[K, V]):
         began = self._clock()
         try:
             refresh_at = began + self._max_age_s * random.uniform(*_REFRESH_AT)
-            entry = Entry(self._load(key), began, refresh_at=refresh_at)
+            entry = CacheEntry(self._load(key), began, refresh_at=refresh_at)
         except Exception as error:
             kept = self._unknown if isinstance(error, Absent) else self.peek(key)
             failed_at = began if isinstance(error, Absent) else self._clock()
@@ -161,6 +161,6 @@ class RefreshingCache(Generic[K, V]):
         older = list(self._entries)[:-1]
         del self._entries[min(older, key=lambda key: self._entries[key].value is not None)]
 
-    def _failure(self, entry: Entry[V]) -> Exception:
+    def _failure(self, entry: CacheEntry[V]) -> Exception:
         # A shared exception would gather the tracebacks of all who raise it.
         return copy.copy(entry.error or self._late)

@@ -26,9 +26,9 @@ from tests.support.site import Site, key, pulse
 from workers.telemetry.activity.format import (
     DAY_MS,
     NONE,
+    ActivityKey,
     Counts,
     LastRefusal,
-    Whose,
     encode,
     part_value,
 )
@@ -136,7 +136,7 @@ def _month(users: list[str], gateways: int) -> Iterator[tuple[bytes, bytes]]:
     prefixes, serial = [draw.randbytes(10) for _ in range(gateways)], 0
     for day in range(today - DAYS + 1, today + 1):
         for number, user in enumerate(users):
-            whose, start_ms = Whose(day, False, NONE, "study", user), day * DAY_MS
+            whose, start_ms = ActivityKey(day, False, NONE, "study", user), day * DAY_MS
             for prefix in prefixes:
                 bits = [draw.getrandbits(20) for _ in names]
                 lines = {

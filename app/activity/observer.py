@@ -16,10 +16,10 @@ from workers.messages import UNKNOWN
 from workers.telemetry.activity.format import (
     DAY_MS,
     NONE,
+    ActivityKey,
     Counts,
     Increment,
     LastRefusal,
-    Whose,
     stored_id,
 )
 
@@ -50,7 +50,7 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
     day = now_ms // DAY_MS
     if sender is None:
         # A rehearsal with the wrong keys refuses everybody, and must not look like a clean one.
-        nobody = Whose(day, True, NONE, NONE, NONE)
+        nobody = ActivityKey(day, True, NONE, NONE, NONE)
         return (
             [(nobody, NONE, topic, _refused(refusal, now_ms))] if is_rehearsal and refusal else []
         )
@@ -73,7 +73,7 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
             counts = Counts(stored, now_ms if stored else 0)
             if tally.quarantined:
                 counts.quarantined, counts.quarantined_ms = tally.quarantined, now_ms
-        whose = Whose(day, is_rehearsal, issuer, stored_id(project), stored_id(user))
+        whose = ActivityKey(day, is_rehearsal, issuer, stored_id(project), stored_id(user))
         found.append((whose, stored_id(source), topic, counts))
     return found
 

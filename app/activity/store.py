@@ -15,8 +15,8 @@ import msgspec
 
 from app.activity.summary import (
     STUCK_FOR_MS,
+    ActivityRow,
     Day,
-    Line,
     Name,
     Participant,
     Project,
@@ -26,7 +26,7 @@ from app.activity.summary import (
 from workers.telemetry.activity.format import (
     DAY_MS,
     Counts,
-    Part,
+    DailyTotals,
     Table,
     decode_table,
     encode,
@@ -155,7 +155,7 @@ class ActivityStore:
         )
         return (_decode_participant(summary) for (summary,) in rows)
 
-    def lines(self, participant: Participant, *, by_day: bool = False) -> list[Line]:
+    def lines(self, participant: Participant, *, by_day: bool = False) -> list[ActivityRow]:
         """Return the totals of each source and topic. The stuck come first."""
         with self._lock:
             name = participant.name
@@ -179,7 +179,7 @@ class ActivityStore:
         with self._lock:
             return self._db.execute(query, values).fetchall()
 
-    def _put(self, key: bytes, part: Part) -> None:
+    def _put(self, key: bytes, part: DailyTotals) -> None:
         day, is_rehearsal, issuer, project, user = part.whose
         if self._only_project not in (None, project) or self._only_user not in (None, user):
             return
@@ -208,14 +208,14 @@ class ActivityStore:
         self._changed.update((bool(flag), issuer, user) for flag, issuer, user in affected)
         self._db.execute(f"DELETE FROM part WHERE {condition}", [value])
 
-    def _lines(self, id_: int | None, first_day: int, by_day: bool = False) -> list[Line]:
-        lines: dict[tuple[str, str], Line] = {}
+    def _lines(self, id_: int | None, first_day: int, by_day: bool = False) -> list[ActivityRow]:
+        lines: dict[tuple[str, str], ActivityRow] = {}
         query = "SELECT day, counts FROM part WHERE participant = ? AND day >= ?"
         for day, table in self._db.execute(query, (id_, first_day)):
             for source, topics in decode_table(table).items():
                 for topic, counts in topics.items():
                     if (line := lines.get((source, topic))) is None:
-                        line = lines[source, topic] = Line(source, topic, Counts())
+                        line = lines[source, topic] = ActivityRow(source, topic, Counts())
                     line.counts.add(counts)
                     if by_day:
                         more = Day(counts.records, counts.quarantined, counts.refused)
@@ -236,7 +236,7 @@ class ActivityStore:
             return
         last_success_ms = max(row[4] for rows in found.values() for row in rows)
         first_day = (last_success_ms - STUCK_FOR_MS) // DAY_MS
-        recent: dict[str, list[Line]] = {}
+        recent: dict[str, list[ActivityRow]] = {}
         if any(row[3] and row[0] >= first_day for rows in found.values() for row in rows):
             recent = {project: self._lines(id_, first_day) for project, id_ in ids.items()}
         stuck = stuck_lines(recent)

@@ -39,7 +39,7 @@ class Day(Struct, frozen=True, array_like=True, gc=False):
         )
 
 
-class Line(Struct, array_like=True):
+class ActivityRow(Struct, array_like=True):
     """One source and topic of a participant."""
 
     source: str
@@ -48,12 +48,12 @@ class Line(Struct, array_like=True):
     is_stuck: bool = False
     days: dict[int, Day] = {}
 
-    def plus(self, other: "Line") -> "Line":
+    def plus(self, other: "ActivityRow") -> "ActivityRow":
         counts = Counts()
         counts.add(self.counts)
         counts.add(other.counts)
         days = self.days | {d: self.days.get(d, Day()) + more for d, more in other.days.items()}
-        return Line(self.source, self.topic, counts, self.is_stuck or other.is_stuck, days)
+        return ActivityRow(self.source, self.topic, counts, self.is_stuck or other.is_stuck, days)
 
 
 class Stuck(Struct, frozen=True, array_like=True):
@@ -110,7 +110,7 @@ class Selection(Struct, frozen=True, kw_only=True):
     states: Sequence[State | Literal["idle"]] = ()
 
 
-def stuck_lines(by_project: Mapping[str, list[Line]]) -> dict[str, list[Stuck]]:
+def stuck_lines(by_project: Mapping[str, list[ActivityRow]]) -> dict[str, list[Stuck]]:
     """Find one user's refusals that no success has followed on the same source and topic.
 
     A refusal that came before the key was read has no source, so any source and project clears it.
@@ -136,9 +136,9 @@ def stuck_lines(by_project: Mapping[str, list[Line]]) -> dict[str, list[Stuck]]:
     return found
 
 
-def joined(lines: list[Line]) -> list[Line]:
+def joined(lines: list[ActivityRow]) -> list[ActivityRow]:
     """Show refusals that have no source beside the source of their topic, if it has just one."""
-    by_topic: dict[str, list[Line]] = {}
+    by_topic: dict[str, list[ActivityRow]] = {}
     for line in lines:
         if line.source != NONE:
             by_topic.setdefault(line.topic, []).append(line)
@@ -150,7 +150,7 @@ def joined(lines: list[Line]) -> list[Line]:
     return sorted(found.values(), key=lambda line: (not line.is_stuck, line.source, line.topic))
 
 
-def line_as_json(name: Name, line: Line) -> dict[str, Any]:
+def line_as_json(name: Name, line: ActivityRow) -> dict[str, Any]:
     """A line of `status --json`, and a row of the console's JSON route."""
     counts, refusal = line.counts, line.counts.last_refusal
     last_stored = iso_time(max(counts.stored_ms, counts.replayed_ms))

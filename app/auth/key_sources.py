@@ -17,7 +17,7 @@ from urllib.parse import urlsplit
 from app.auth.errors import KeysUnavailable
 from app.auth.key_fetching import TIMEOUT_S, NotFound, discover_keys, discovery_url, fetch_keys
 from app.auth.signing_keys import KeySetError, SigningKey, key_from_der
-from app.cache import Entry, RefreshingCache
+from app.cache import CacheEntry, RefreshingCache
 from app.config import AuthSettings, ProviderSettings
 from app.fetch import FetchError
 
@@ -68,7 +68,7 @@ class KeySource:
         self._unknown_signature_at = -math.inf
 
     @property
-    def entry(self) -> Entry[Keys]:
+    def entry(self) -> CacheEntry[Keys]:
         return self._cache.peek(None)
 
     @property
@@ -83,7 +83,7 @@ class KeySource:
         # An empty key set is believed, because that is how a last key is withdrawn.
         return _NO_KEYS if entry.value == frozenset() else None
 
-    def refresh(self, seen: Entry[Keys] | None = None) -> Future[None]:
+    def refresh(self, seen: CacheEntry[Keys] | None = None) -> Future[None]:
         try:
             fetch = self._cache.refresh(None, seen=seen)
         except RuntimeError:
@@ -99,7 +99,7 @@ class KeySource:
             with suppress(KeysUnavailable):
                 self.refresh(entry)
 
-    def fetch_for_unknown_signature(self, seen: Entry[Keys]) -> Future[None] | None:
+    def fetch_for_unknown_signature(self, seen: CacheEntry[Keys]) -> Future[None] | None:
         """Return the fetch to wait for, if any, for a request that has tried the `seen` keys."""
         with self._lock:
             running = self._latest_fetch

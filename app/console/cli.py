@@ -45,7 +45,7 @@ def status(
     """Show who is sending, who is silent, and who is stuck and why."""
     from app.activity.summary import duration_ms
     from app.config import ConfigError, load_settings
-    from app.console.status import Question, print_status
+    from app.console.status import Filter, print_status
     from workers.topics.shared import SharedTopicError
 
     try:
@@ -53,7 +53,7 @@ def status(
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--silent") from None
     try:
-        question = Question(project, user, silence_ms, stuck, rehearsal)
+        question = Filter(project, user, silence_ms, stuck, rehearsal)
         print_status(load_settings(config), question, as_json=as_json)
     except (ConfigError, SharedTopicError) as error:
         raise click.ClickException(printable(str(error))) from None

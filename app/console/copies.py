@@ -14,7 +14,7 @@ from app.blocks.store import read_blocks
 from app.config import Settings
 from app.errors import CheckFailed
 from app.pool import command_config
-from app.quarantine.backlog import Backlog, Held
+from app.quarantine.backlog import Backlog, QuarantineEntry
 from app.registry.catalog import Catalog
 from workers.telemetry.activity.format import stored_id
 from workers.topics.follower import TopicCursor
@@ -38,7 +38,7 @@ class Waiting:
     last_ms: int = 0
 
 
-class Copies:
+class LocalCaches:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._config = command_config(settings)
@@ -111,7 +111,7 @@ class Copies:
                 self._quarantine_offsets = reader.offsets
 
 
-def _grouped(backlog: Iterable[Held]) -> dict[tuple[str, str], list[Waiting]]:
+def _grouped(backlog: Iterable[QuarantineEntry]) -> dict[tuple[str, str], list[Waiting]]:
     """Keep what the entries say about themselves, and nothing of their values."""
     found: dict[tuple[str, str], dict[tuple[str, str, str], Waiting]] = {}
     for held in backlog:

@@ -12,7 +12,7 @@ from flask import Flask
 from gunicorn.app.base import BaseApplication
 
 from app.config import Settings
-from app.console.copies import Copies
+from app.console.copies import LocalCaches
 from app.console.web import create_console
 
 log = logging.getLogger(__name__)
@@ -44,7 +44,7 @@ class _Server(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> Flask:
         logging.basicConfig(format="sluicegate: %(message)s", level=logging.INFO)
-        copies = Copies(self._settings)
+        copies = LocalCaches(self._settings)
         copies.start()
         threading.Thread(target=_log_progress, args=(copies,), daemon=True).start()
         return create_console(self._settings, copies, secret=self._secret, label=self._label)
@@ -75,7 +75,7 @@ def serve(settings: Settings, port: int | None, label: str | None) -> None:
     _Server(settings, listener.detach(), secret, label).run()
 
 
-def _log_progress(copies: Copies) -> None:
+def _log_progress(copies: LocalCaches) -> None:
     started_at = logged_at = time.monotonic()
     while not copies.is_loaded:
         time.sleep(0.1)

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from app.activity.store import ActivityStore
 from app.activity.summary import (
     DEFAULT_SILENCE,
-    Line,
+    ActivityRow,
     Participant,
     Selection,
     ago,
@@ -36,7 +36,7 @@ _REHEARSAL_STATES = {"stuck": "refused", "sending": "passes"}
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class Filter:
     project: str | None
     user: str | None
     silence_ms: int | None
@@ -57,7 +57,7 @@ class _StoreWithProgress(ActivityStore):
         click.echo("\x1b[K", nl=False, err=True)
 
 
-def print_status(settings: Settings, question: Question, *, as_json: bool) -> None:
+def print_status(settings: Settings, question: Filter, *, as_json: bool) -> None:
     """Raises SharedTopicError."""
     project, user = (id_ and stored_id(id_) for id_ in (question.project, question.user))
     kind = _StoreWithProgress if sys.stderr.isatty() else ActivityStore
@@ -83,7 +83,7 @@ def _explain_emptiness(settings: Settings, store: ActivityStore) -> None:
 
 
 class _Report:
-    def __init__(self, store: ActivityStore, question: Question) -> None:
+    def __init__(self, store: ActivityStore, question: Filter) -> None:
         self._store = store
         self._question = question
         self._now_ms = time.time_ns() // 1_000_000
@@ -114,7 +114,7 @@ class _Report:
     def _participants(self, is_rehearsal: bool) -> Iterator[Participant]:
         return self._store.participants(replace(self._selection, is_rehearsal=is_rehearsal))
 
-    def _chosen(self, participant: Participant, lines: list[Line]) -> list[Line]:
+    def _chosen(self, participant: Participant, lines: list[ActivityRow]) -> list[ActivityRow]:
         is_idle = participant.success_ms < self._selection.silent_before_ms
         if self._question.only_stuck and not (is_idle and "idle" in self._selection.states):
             return [line for line in lines if line.is_stuck]

@@ -20,7 +20,7 @@ from app.activity.summary import (
 )
 from app.blocks.format import Block
 from app.console.access import Reader
-from app.console.copies import Copies
+from app.console.copies import LocalCaches
 from app.console.export import participants_csv
 from workers.telemetry.activity.format import DAY_MS, KEPT_DAYS, NONE
 
@@ -43,8 +43,8 @@ class Query:
     now_ms: int
 
 
-def copies() -> Copies:
-    installed: Copies = current_app.extensions["copies"]
+def copies() -> LocalCaches:
+    installed: LocalCaches = current_app.extensions["copies"]
     return installed
 
 

@@ -24,7 +24,7 @@ from app.activity.summary import ago, iso_time
 from app.config import Settings
 from app.console import heat_map, views
 from app.console.access import Access, Login, Reader
-from app.console.copies import Copies
+from app.console.copies import LocalCaches
 from app.console.explanations import explain
 from app.terminal import printable
 
@@ -41,7 +41,7 @@ _HEADERS = {
 
 
 def create_console(
-    settings: Settings, copies: Copies, *, secret: str | None, label: str | None = None
+    settings: Settings, copies: LocalCaches, *, secret: str | None, label: str | None = None
 ) -> Flask:
     """`secret` is the one in the link, or None where people log in."""
     console = settings.console
@@ -81,7 +81,7 @@ def create_console(
 class _Guard:
     """Runs before every view, so that a new one is closed unless it is listed as public."""
 
-    def __init__(self, settings: Settings, access: Access, copies: Copies) -> None:
+    def __init__(self, settings: Settings, access: Access, copies: LocalCaches) -> None:
         self._origin = settings.console.origin
         self._hosts = {*_LOOPBACK, settings.console.address[0]} - {"0.0.0.0", "::"}
         if self._origin:

@@ -18,7 +18,14 @@ import schemas
 from app.config import load_settings
 from app.demo.stage import Stage
 from app.pool import command_config
-from workers.telemetry.activity.format import DAY_MS, NONE, Counts, Increment, LastRefusal, Whose
+from workers.telemetry.activity.format import (
+    DAY_MS,
+    NONE,
+    ActivityKey,
+    Counts,
+    Increment,
+    LastRefusal,
+)
 from workers.telemetry.activity.totals import Totals
 from workers.topics.shared import ACTIVITY, TopicWriter, ensure_topic
 
@@ -152,7 +159,7 @@ def _invented_day(
 ) -> Iterator[Increment]:
     if days_ago in phone.away or days_ago <= (phone.silent_since or 0):
         return
-    whose, at_ms = Whose(day, False, NONE, PROJECT, phone.user), (day + 1) * DAY_MS - 600_000
+    whose, at_ms = ActivityKey(day, False, NONE, PROJECT, phone.user), (day + 1) * DAY_MS - 600_000
     share, has_bad_signal = draw.triangular(0.15, 1, 0.9), draw.random() < 0.015
     for topic, (_, records) in _TOPICS.items():
         if days_ago <= (phone.expired_since or 0):

@@ -1,4 +1,4 @@
-"""What a web worker adds to the metrics. `workers.telemetry.metrics` has their names and meanings."""
+"""What a web worker adds to the metrics, whose names are in `workers.telemetry.metrics`."""
 
 from app.publish.model import Outcome
 from app.services import Services

@@ -22,7 +22,7 @@ from workers.topics.reader import KafkaRecord, TopicReader
 
 
 @dataclass(frozen=True, slots=True)
-class Held:
+class QuarantineEntry:
     stored: KafkaRecord
     #: None for a record that is not an entry.
     entry: Quarantined | None
@@ -48,7 +48,7 @@ class Selection:
     #: Makes `user` the subject of this provider's tokens, and not RADAR's user.
     provider: str | None = None
 
-    def has(self, held: Held) -> bool:
+    def has(self, held: QuarantineEntry) -> bool:
         token, user = held.entry.token if held.entry else TokenFacts(), held.owner.user
         if self.provider:
             user = token.subject
@@ -60,7 +60,7 @@ class Selection:
             and (self.ids is None or held.id in self.ids)
         )
 
-    def may_have(self, held: Held) -> bool:
+    def may_have(self, held: QuarantineEntry) -> bool:
         """What cannot be read might be anyone's, so it is shown, though it is never deleted."""
         if held.defect is None or self.ids is not None:
             return self.has(held)
@@ -75,26 +75,28 @@ class Backlog:
         self._catalog = catalog
         self._settings = settings
 
-    def __iter__(self) -> Iterator[Held]:
+    def __iter__(self) -> Iterator[QuarantineEntry]:
         # Each partition keeps its own order whatever the clocks say, and with it each key's.
         partitions = (map(self._read, unmarked(self._reader, at)) for at in self._reader.offsets)
         return heapq.merge(*partitions, key=_arrival)
 
-    def _read(self, stored: KafkaRecord) -> Held:
+    def _read(self, stored: KafkaRecord) -> QuarantineEntry:
         entry = read_value(stored.value)
         if not isinstance(entry, Quarantined):
-            return Held(stored, None, defect="The record is not a quarantine entry of this version")
+            return QuarantineEntry(
+                stored, None, defect="The record is not a quarantine entry of this version"
+            )
         owner = Owner()
         if stored.key is not None:
             is_string = self._settings.topic(entry.topic).string_keys
             try:
                 key = quarantined_key(self._catalog, stored.key, is_string=is_string)
             except (InvalidRecord, UnknownSchema) as error:
-                return Held(stored, entry, defect=f"The key cannot be read: {error}")
+                return QuarantineEntry(stored, entry, defect=f"The key cannot be read: {error}")
             owner = Owner.of(key.fields)
         if owner.user is None and entry.token.provider is None:
             owner = replace(owner, user=entry.token.subject)
-        return Held(stored, entry, owner)
+        return QuarantineEntry(stored, entry, owner)
 
 
 def unmarked(reader: TopicReader, partition: int) -> Iterator[KafkaRecord]:
@@ -123,6 +125,6 @@ def _marker(stored: KafkaRecord) -> Replayed | None:
     return found if isinstance(found, Replayed) else None
 
 
-def _arrival(held: Held) -> tuple[int, str, int]:
+def _arrival(held: QuarantineEntry) -> tuple[int, str, int]:
     entry = held.entry
     return (entry.time_ms, entry.request_id, entry.index) if entry else (0, "", 0)

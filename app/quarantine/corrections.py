@@ -12,7 +12,7 @@ from app.codec.json.envelope import decode_request
 from app.codec.json.repairs import unmarked
 from app.codec.json.splitter import Splitter
 from app.errors import CheckFailed
-from app.quarantine.backlog import Held
+from app.quarantine.backlog import QuarantineEntry
 from app.quarantine.format import Quarantined
 from app.quarantine.rows import entry_row
 from app.terminal import printable
@@ -36,7 +36,7 @@ class Correction(Struct, frozen=True):
     user: str | None = None
     source: str | None = None
 
-    def applied_to(self, held: Held, entry: Quarantined) -> Quarantined:
+    def applied_to(self, held: QuarantineEntry, entry: Quarantined) -> Quarantined:
         """The key and the topic were authorized when the record was sent, so they cannot change."""
         owner = held.owner
         stored = entry.topic, owner.project, owner.user, owner.source
@@ -48,7 +48,7 @@ class Correction(Struct, frozen=True):
         return replace(entry, json=text, binary=None if text else self.binary, sent_schema=schema)
 
 
-def export_line(held: Held) -> str:
+def export_line(held: QuarantineEntry) -> str:
     """One JSON object, with the value's own text as its member `value`, so no digit changes."""
     row = entry_row(held, with_content=True)
     if (text := row.pop("json", None)) is None:

@@ -17,7 +17,7 @@ from app.codec.schema.mapping import extends
 from app.codec.stats import NO_STATS, ConversionStats
 from app.publish.model import Batch, Form, Group, Submission
 from app.publish.pipeline import Pipeline, Prepared
-from app.quarantine.backlog import Held
+from app.quarantine.backlog import QuarantineEntry
 from app.quarantine.corrections import BadCorrection, Correction
 from app.quarantine.format import Quarantined
 from app.quarantine.store import QuarantineWriter, rounds
@@ -33,7 +33,7 @@ class Interrupted(Exception):
 
 @dataclass(frozen=True, slots=True)
 class ReplayResult:
-    held: Held
+    held: QuarantineEntry
     #: None unless the entry stays in quarantine.
     why_left: str | None = None
     stats: ConversionStats = NO_STATS
@@ -68,17 +68,17 @@ class Replay:
         self._drop_ignored = drop_ignored
         self._began_at = time.monotonic()
 
-    def rehearse(self, backlog: Iterable[Held]) -> Iterator[ReplayResult]:
+    def rehearse(self, backlog: Iterable[QuarantineEntry]) -> Iterator[ReplayResult]:
         """Run every check of `send`, and write nothing."""
         return map(self._judge, backlog)
 
-    def send(self, backlog: Iterable[Held]) -> Iterator[ReplayResult]:
+    def send(self, backlog: Iterable[QuarantineEntry]) -> Iterator[ReplayResult]:
         """Yield each entry's result, in order, once Kafka has its record and its marker."""
         for results in rounds(self.rehearse(backlog), _size_bytes):
             self._deliver(results)
             yield from results
 
-    def _judge(self, held: Held) -> ReplayResult:
+    def _judge(self, held: QuarantineEntry) -> ReplayResult:
         entry = held.entry
         if held.defect or entry is None:
             return ReplayResult(held, held.defect)
@@ -114,7 +114,9 @@ class Replay:
             if extends(sent, version.schema, binary=binary, faulty_paths=faulty_paths):
                 yield version.id
 
-    def _prepare(self, held: Held, entry: Quarantined, schema: int | str | None) -> Prepared:
+    def _prepare(
+        self, held: QuarantineEntry, entry: Quarantined, schema: int | str | None
+    ) -> Prepared:
         # A block of the record's client, or of tokens issued before a time, holds here too.
         token = entry.token
         submission = Submission(

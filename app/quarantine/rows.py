@@ -5,14 +5,14 @@ from datetime import UTC, datetime
 from typing import Any
 
 from app.codec.stats import ConversionStats
-from app.quarantine.backlog import Held
+from app.quarantine.backlog import QuarantineEntry
 
 _LAST_MS_OF_9999 = 253_402_300_799_999
 
 Row = dict[str, Any]
 
 
-def entry_row(held: Held, *, with_content: bool = False) -> Row:
+def entry_row(held: QuarantineEntry, *, with_content: bool = False) -> Row:
     row: Row = {"entry": f"{held.stored.partition}:{held.stored.offset}", "id": held.id}
     if entry := held.entry:
         moment = datetime.fromtimestamp(min(max(0, entry.time_ms), _LAST_MS_OF_9999) // 1000, UTC)
@@ -35,7 +35,9 @@ def entry_row(held: Held, *, with_content: bool = False) -> Row:
     return {name: value for name, value in row.items() if value is not None}
 
 
-def result_row(held: Held, why_left: str | None, stats: ConversionStats, *, dry_run: bool) -> Row:
+def result_row(
+    held: QuarantineEntry, why_left: str | None, stats: ConversionStats, *, dry_run: bool
+) -> Row:
     row = entry_row(held)
     if why_left is not None:
         return row | {"outcome": "left", "why": why_left}

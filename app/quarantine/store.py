@@ -16,7 +16,7 @@ from typing import TypeVar
 from app.config import ConfigError, Settings
 from app.pool import command_config
 from app.publish.kafka import Kafka
-from app.quarantine.backlog import Backlog, Held, marked, unmarked
+from app.quarantine.backlog import Backlog, QuarantineEntry, marked, unmarked
 from app.quarantine.format import marker_value
 from app.registry.catalog import Catalog
 from workers.messages import Produce, Run, Span
@@ -45,7 +45,7 @@ def quarantine_topic(settings: Settings) -> str:
     return settings.quarantine.topic
 
 
-def read_backlog(settings: Settings) -> Iterator[Held]:
+def read_backlog(settings: Settings) -> Iterator[QuarantineEntry]:
     """Raises ReadError or RegistryUnavailable."""
     with _open_reader(settings) as reader:
         yield from Backlog(reader, Catalog(settings.registry), settings)

@@ -6,7 +6,7 @@ import time
 
 from app.activity.store import ActivityStore
 from app.activity.summary import Selection, line_as_json
-from workers.telemetry.activity.format import DAY_MS, Counts, LastRefusal, Whose
+from workers.telemetry.activity.format import DAY_MS, ActivityKey, Counts, LastRefusal
 from workers.telemetry.activity.totals import Totals
 from workers.topics.reader import KafkaRecord
 
@@ -20,7 +20,7 @@ ENTER, DOWN, TAB = "\ue007", "\ue015", "\ue004"
 def event(user, hours_ago=0, *, records=0, check=None, project="radar", **more):
     """An increment: records that were stored, or a refusal."""
     at_ms = int(time.time() * 1000 - hours_ago * HOUR_MS)
-    whose = Whose(
+    whose = ActivityKey(
         at_ms // DAY_MS, more.get("rehearsal", False), more.get("issuer", ""), project, user
     )
     counts = Counts(records, at_ms)

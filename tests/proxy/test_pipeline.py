@@ -9,7 +9,7 @@ from app.auth import Forbidden
 from app.proxy.failures import STATUSES
 from app.publish.refusal import Refusal
 from app.publish.rules import Rule
-from app.quarantine.backlog import Held
+from app.quarantine.backlog import QuarantineEntry
 from app.quarantine.format import read_value
 from app.quarantine.replay import Replay
 from app.quarantine.store import QuarantineWriter
@@ -42,7 +42,7 @@ def test_a_new_rule_is_obeyed_by_all_five_sources(
     pipeline, writer = services.build_pipeline(settings, kafka), QuarantineWriter(settings, kafka)
 
     (replayed,) = Replay(pipeline, writer, {}, drop_ignored=False).send(
-        [Held(stored, read_value(stored.value))]
+        [QuarantineEntry(stored, read_value(stored.value))]
     )
     statuses = [
         caller.post(topic, batch).status_code,

@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import pytest
 
 from app.publish.model import Owner
-from app.quarantine.backlog import Held, Selection
+from app.quarantine.backlog import QuarantineEntry, Selection
 from app.quarantine.format import TokenFacts
 from tests.proxy.caller import pulse_bytes, record_schema
 from tests.support.samples import record_set
@@ -118,7 +118,7 @@ def test_one_entry_is_chosen_by_its_id(operator, post, topic):
 def test_a_providers_subject_and_a_participant_of_that_name_are_told_apart():
     def held(user, **token):
         entry = SimpleNamespace(topic="t", token=TokenFacts(**token))
-        return Held(KafkaRecord(0, 0, None, None), entry, Owner(user=user))
+        return QuarantineEntry(KafkaRecord(0, 0, None, None), entry, Owner(user=user))
 
     own = held("ana")
     for_her = held("ana", subject="connector", provider="https://other")

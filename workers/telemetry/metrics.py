@@ -1,7 +1,7 @@
 """The table of metrics, and how any process of the gateway records one.
 
 A process sends its figures in datagrams to the pool's supervisor, which adds them up and serves
-them: see `workers.telemetry.metrics_server`. No file is involved, and counts outlive their process. A label
+them: see `metrics_server`. No file is involved, and counts outlive their process. A label
 is one of our own names or a topic that exists, never a client's text.
 """
 

@@ -30,7 +30,7 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
     value: bytes | None = None
 
 
-class Entry(msgspec.Struct, omit_defaults=True, gc=False):
+class SentRecord(msgspec.Struct, omit_defaults=True, gc=False):
     key: Raw = NULL
     value: Raw = NULL
     partition: Int32 | None = None
@@ -44,7 +44,7 @@ class Entry(msgspec.Struct, omit_defaults=True, gc=False):
 
 
 class Envelope(msgspec.Struct):
-    records: list[Entry]
+    records: list[SentRecord]
     key_schema_id: Int32 | float | str | None = None
     value_schema_id: Int32 | float | str | None = None
     key_schema: Raw = NULL
@@ -129,7 +129,11 @@ def _refuse_losses(text: bytes | Raw, decoded: object) -> None:
     """
     if isinstance(decoded, list):
         # Entries are written with no member that was not sent, and nearly always lose none.
-        if decoded and isinstance(decoded[0], Entry) and keeps_every_member(bytes(text), decoded):
+        if (
+            decoded
+            and isinstance(decoded[0], SentRecord)
+            and keeps_every_member(bytes(text), decoded)
+        ):
             return
         for element, item in zip(_decode_elements(text), decoded, strict=True):
             _refuse_losses(element, item)

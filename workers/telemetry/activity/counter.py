@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from msgspec import Raw
 
-from workers.telemetry.activity.format import Counts, Increment, Whose, encode
+from workers.telemetry.activity.format import ActivityKey, Counts, Increment, encode
 
 logger = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class Counter:
     def __init__(self, link: socket.socket) -> None:
         self._link = link
         self._link.settimeout(_SEND_TIMEOUT_S)
-        self._pending: dict[tuple[Whose, str, str], Counts] = {}
+        self._pending: dict[tuple[ActivityKey, str, str], Counts] = {}
         # A signal handler may flush while its own thread is doing so.
         self._lock = threading.RLock()
         self._sending = threading.RLock()
@@ -90,7 +90,7 @@ class Counter:
             self._is_scheduled = True
 
 
-def _datagrams(pending: dict[tuple[Whose, str, str], Counts]) -> Iterator[bytes]:
+def _datagrams(pending: dict[tuple[ActivityKey, str, str], Counts]) -> Iterator[bytes]:
     items, size_bytes = [], 0
     for (whose, source, topic), counts in pending.items():
         item = encode((whose, source, topic, counts))

@@ -24,7 +24,7 @@ NONE = ""
 _MAX_ID_CHARS = 255
 
 
-class Whose(NamedTuple):
+class ActivityKey(NamedTuple):
     """Whose activity a part holds, and on which day."""
 
     #: Days since 1970, in UTC.
@@ -82,12 +82,12 @@ class Counts(Struct, array_like=True, omit_defaults=True, gc=False):
 #: By source and then by topic.
 Table: TypeAlias = dict[str, dict[str, Counts]]
 #: What a web worker adds to its gateway's totals, with the source and the topic.
-Increment: TypeAlias = tuple[Whose, str, str, Counts]
+Increment: TypeAlias = tuple[ActivityKey, str, str, Counts]
 
 
-class Part(Struct, frozen=True, array_like=True, gc=False):
+class DailyTotals(Struct, frozen=True, array_like=True, gc=False):
     version: int
-    whose: Whose
+    whose: ActivityKey
     revision: int
     #: An encoded Table.
     table: Raw
@@ -95,14 +95,14 @@ class Part(Struct, frozen=True, array_like=True, gc=False):
 
 encode = msgpack.Encoder().encode
 decode_table = msgpack.Decoder(Table).decode
-_decode_part = msgpack.Decoder(Part).decode
+_decode_part = msgpack.Decoder(DailyTotals).decode
 
 
-def part_value(whose: Whose, revision: int, table: bytes) -> bytes:
-    return encode(Part(VERSION, whose, revision, Raw(table)))
+def part_value(whose: ActivityKey, revision: int, table: bytes) -> bytes:
+    return encode(DailyTotals(VERSION, whose, revision, Raw(table)))
 
 
-def read_part(value: bytes) -> Part | None:
+def read_part(value: bytes) -> DailyTotals | None:
     """Return None for anything that this version did not write."""
     try:
         part = _decode_part(value)

@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from workers.telemetry.activity.format import (
     NONE,
+    ActivityKey,
     Counts,
     Increment,
     Table,
-    Whose,
     decode_table,
     encode,
     part_value,
@@ -47,9 +47,9 @@ class Totals:
         self._max_bytes = max_bytes
         self._size_bytes = 0
         #: Those that Kafka has, with the one that has been idle for longest first.
-        self._written: collections.OrderedDict[Whose, _Part] = collections.OrderedDict()
-        self._unwritten: dict[Whose, _Part] = {}
-        self._projects: collections.Counter[Whose] = collections.Counter()
+        self._written: collections.OrderedDict[ActivityKey, _Part] = collections.OrderedDict()
+        self._unwritten: dict[ActivityKey, _Part] = {}
+        self._projects: collections.Counter[ActivityKey] = collections.Counter()
         # Keys that follow each other are cheap for a reader to index.
         self._key_prefix = secrets.token_bytes(10)
         self._parts_begun = 0
@@ -80,12 +80,12 @@ class Totals:
         while self._size_bytes >= self._max_bytes and self._written:
             self._release(*self._written.popitem(last=False))
 
-    def unwritten(self) -> Iterator[tuple[Whose, bytes, bytes]]:
+    def unwritten(self) -> Iterator[tuple[ActivityKey, bytes, bytes]]:
         """Yield the key and the value of each part that Kafka lacks."""
         for whose, part in list(self._unwritten.items()):
             yield whose, part.key, part_value(whose, part.revision, part.table)
 
-    def mark_written(self, written: Iterable[Whose]) -> None:
+    def mark_written(self, written: Iterable[ActivityKey]) -> None:
         for whose in written:
             self._written[whose] = self._unwritten.pop(whose)
 
@@ -98,7 +98,7 @@ class Totals:
         while self._written and next(iter(self._written)).day < day:
             self._release(*self._written.popitem(last=False))
 
-    def _open(self, whose: Whose) -> _Part:
+    def _open(self, whose: ActivityKey) -> _Part:
         if part := self._unwritten.get(whose) or self._written.pop(whose, None):
             self._unwritten[whose] = part
             return part
@@ -111,7 +111,7 @@ class Totals:
         part = self._unwritten[whose] = _Part(self._key_prefix + self._parts_begun.to_bytes(6))
         return part
 
-    def _release(self, whose: Whose, part: _Part) -> None:
+    def _release(self, whose: ActivityKey, part: _Part) -> None:
         self._size_bytes -= _PART_OVERHEAD_BYTES + len(part.table)
         user = whose._replace(project=NONE)
         self._projects[user] -= 1
