@@ -3,28 +3,16 @@
 Importing any room runs this module, so it imports the rooms only when it is called.
 """
 
-from collections.abc import Callable
-from functools import lru_cache
-from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from flask import Flask
+
+from app.errors import Reason, error_body
 
 if TYPE_CHECKING:
     from app.config import Settings
     from app.publish.kafka import Kafka
     from app.quotas import Buckets
-
-
-class _Application(Flask):
-    def ensure_sync(self, func: Callable[..., Any]) -> Callable[..., Any]:
-        """Flask inspects every hook and view anew for each request, to find the async ones."""
-        return func if _is_sync(func) else super().ensure_sync(func)
-
-
-@lru_cache(maxsize=256)
-def _is_sync(func: Callable[..., Any]) -> bool:
-    return not iscoroutinefunction(func)
 
 
 def create_app(
@@ -39,7 +27,7 @@ def create_app(
     from app.commands import BLUEPRINTS
     from app.config import ConfigError, load_settings
 
-    app = _Application(__name__, static_folder=None)
+    app = Flask(__name__, static_folder=None)
     for blueprint in BLUEPRINTS:
         app.register_blueprint(blueprint)
     try:
@@ -60,5 +48,5 @@ def _refuse_requests(app: Flask, reason: str) -> None:
     def refuse() -> tuple[dict[str, object], int]:
         app.logger.error("The gateway cannot serve: %s", reason)
         text = "The gateway's settings are not valid. Its log says why."
-        body = {"error": "unavailable", "error_description": text}
-        return body | {"error_code": 50003, "message": text}, 503
+        outage = Reason.UNAVAILABLE
+        return error_body(outage.error, outage.error_code, text), outage.status

@@ -10,7 +10,7 @@ import time
 from collections.abc import Callable
 
 from app.config import Quota
-from app.errors import CheckFailed
+from app.errors import CheckFailed, Reason
 from app.publish.model import EncodedBatch, Submission
 from app.publish.rules import Rule
 
@@ -25,7 +25,7 @@ _NO_QUOTA = Quota(math.inf, math.inf)
 
 
 class QuotaExceeded(CheckFailed):
-    check = "quota_exceeded"
+    check = Reason.QUOTA_EXCEEDED
 
     def __init__(self, limit: float, unit: str, wait_s: float) -> None:
         super().__init__(f"The quota of {limit:.0f} {unit} a minute is spent. Nothing was written.")

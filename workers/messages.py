@@ -138,15 +138,17 @@ class TopicLimits(msgspec.Struct, frozen=True, tag=True, array_like=True):
 
 
 class Cause(StrEnum):
+    """Each value is the name of a reason in `app.errors`."""
+
     # Nothing was written:
     OVERLOADED = "overloaded"
-    UNAVAILABLE = "unavailable"
-    KEY_REUSED = "key_reused"
+    UNAVAILABLE = "kafka_unavailable"
+    KEY_REUSED = "idempotency_key_reused"
     # Some records may have been written:
-    TIMEOUT = "timeout"
-    INTERRUPTED = "interrupted"
-    REFUSED = "refused"
-    FAILED = "failed"
+    TIMEOUT = "kafka_timeout"
+    INTERRUPTED = "kafka_interrupted"
+    REFUSED = "kafka_refused"
+    FAILED = "kafka_failed"
 
 
 class Failed(msgspec.Struct, frozen=True, tag=True, array_like=True):

@@ -2,14 +2,14 @@
 
 from typing import TYPE_CHECKING, Literal
 
-from app.errors import CheckFailed
+from app.errors import CheckFailed, Reason
 
 if TYPE_CHECKING:
     from app.auth.sender import Sender
 
 
 class TokenMissing(CheckFailed):
-    check = "token_missing"
+    check = Reason.TOKEN_MISSING
 
     def __init__(self, message: str = "The request has no bearer token") -> None:
         super().__init__(message)
@@ -18,7 +18,7 @@ class TokenMissing(CheckFailed):
 class TokenRejected(CheckFailed):
     """The token is at fault, and a new one may help."""
 
-    check = "token_rejected"
+    check = Reason.TOKEN_REJECTED
     #: Whose token it is, if a known key vouches for it. It is for reports, and allows nothing.
     sender: "Sender | None" = None
 
@@ -32,13 +32,13 @@ class TokenRejected(CheckFailed):
 class Forbidden(CheckFailed):
     """The token is valid but does not allow this write."""
 
-    check = "forbidden"
+    check = Reason.FORBIDDEN
 
 
 class KeysUnavailable(CheckFailed):
     """The token may be good, but a key source that could tell is out of reach."""
 
-    check = "keys_unavailable"
+    check = Reason.KEYS_UNAVAILABLE
 
     def __init__(self) -> None:
         super().__init__("The keys that verify tokens cannot be fetched at present")

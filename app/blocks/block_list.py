@@ -9,7 +9,7 @@ from collections.abc import Collection
 from app.auth.sender import Sender
 from app.blocks.format import KINDS, read_block, read_key
 from app.codec.binary.stored_key import StoredKey
-from app.errors import CheckFailed, Unavailable
+from app.errors import CheckFailed, Reason, Unavailable
 from app.overload import cpu as turns
 from app.publish.kafka import Kafka
 from app.publish.model import Submission
@@ -28,11 +28,11 @@ _NEVER = -math.inf
 
 
 class Blocked(CheckFailed):
-    check = "blocked"
+    check = Reason.BLOCKED
 
 
 class BlocksUnavailable(Unavailable):
-    check = "blocks_unavailable"
+    check = Reason.BLOCKS_UNAVAILABLE
 
     def __init__(self, detail: str | None) -> None:
         super().__init__("The block list cannot be read. Nothing was written.")

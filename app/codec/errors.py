@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from app.errors import CheckFailed
+from app.errors import CheckFailed, Reason
 
 _MAX_NAME_CHARS = 100
 _UNSAFE_IN_NAME = re.compile(r"[^\w $@.-]")
@@ -13,25 +13,25 @@ _UNSAFE_IN_NAME = re.compile(r"[^\w $@.-]")
 class MalformedJson(CheckFailed):
     """The body is not JSON."""
 
-    check = "malformed_json"
+    check = Reason.MALFORMED_JSON
 
 
 class MalformedRecordSet(CheckFailed):
     """The body is not a RecordSet."""
 
-    check = "malformed_record_set"
+    check = Reason.MALFORMED_RECORD_SET
 
 
 class InvalidEnvelope(CheckFailed):
     """The body is JSON, but not of the shape that the route takes."""
 
-    check = "invalid_envelope"
+    check = Reason.INVALID_ENVELOPE
 
 
 class TooLarge(CheckFailed):
     """A body, batch or record is past a stated limit."""
 
-    check = "too_large"
+    check = Reason.TOO_LARGE
 
     def __init__(self, message: str, path: str | None = None) -> None:
         super().__init__(message)
@@ -62,7 +62,7 @@ class Fault(NamedTuple):
 class InvalidRecord(CheckFailed):
     """A key or value does not fit its schema."""
 
-    check = "invalid_record"
+    check = Reason.INVALID_RECORD
 
     def __init__(self, faults: Sequence[Fault]) -> None:
         super().__init__(str(faults[0]))

@@ -1,25 +1,25 @@
 """What can be wrong with a request before its body is understood."""
 
-from app.errors import CheckFailed, Unavailable
+from app.errors import CheckFailed, Reason, Unavailable
 
 
 class BadRequest(CheckFailed):
-    check = "bad_request"
+    check = Reason.BAD_REQUEST
 
 
 class BrokenBody(CheckFailed):
     """The body is cut short, or is not in the encoding that it claims."""
 
-    check = "broken_body"
+    check = Reason.BROKEN_BODY
 
 
 class UploadTimeout(CheckFailed):
-    check = "upload_timeout"
+    check = Reason.UPLOAD_TIMEOUT
 
 
 class ClientGone(Unavailable):
-    check = "client_gone"
+    check = Reason.CLIENT_GONE
 
 
 class EmptyStream(CheckFailed):
-    check = "empty_stream"
+    check = Reason.EMPTY_STREAM

@@ -15,7 +15,6 @@ from app.overload.caps import Slot
 from app.proxy import media
 from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.errors import BadRequest, ClientGone
-from app.proxy.failures import status_of
 from app.proxy.replies import json_reply, offsets, refusal_reply, refused_early
 from app.proxy.upload import decompress, read_body
 from app.publish.model import Outcome, Submission
@@ -41,7 +40,7 @@ def publish(topic: str, partition: int | None = None) -> Response:
     outcome = _submit(topic, partition, sent, dry_run=False)
     if refusal := outcome.refusal:
         if sent.wants_offsets and outcome.spans and not outcome.quarantined:
-            in_doubt = offsets(outcome.spans, (), status_of(refusal))
+            in_doubt = offsets(outcome.spans, (), refusal.check)
             return refusal_reply(refusal, {"offsets": in_doubt})
         return refusal_reply(refusal)
     body = _schema_ids(outcome)
@@ -50,8 +49,8 @@ def publish(topic: str, partition: int | None = None) -> Response:
     if outcome.quarantined:
         body["quarantined"] = [asdict(record) for record in outcome.quarantined]
     reply = json_reply(body, sent.reply_type)
-    if reply.size_bytes > _LARGE_REPLY_BYTES:
-        reply.call_on_close(services().admission.hold_reply(reply.size_bytes))
+    if (size_bytes := reply.content_length or 0) > _LARGE_REPLY_BYTES:
+        reply.call_on_close(services().admission.hold_reply(size_bytes))
     return reply
 
 

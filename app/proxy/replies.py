@@ -1,21 +1,20 @@
 """The bodies of replies, and the handler that gives every failure the same shape."""
 
 import math
+import re
 import traceback
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
-from wsgiref.types import WSGIEnvironment
 
 from flask import Response, g, request
 from msgspec import Raw
 from msgspec.json import encode
-from werkzeug.datastructures import Headers
 from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from app.auth.errors import TokenRejected
 from app.auth.sender import Sender
 from app.context import services, trace_outcome
-from app.proxy.failures import Status, challenge, status_of
+from app.errors import Reason, error_body
 from app.proxy.media import JSON
 from app.proxy.upload import discard_body
 from app.publish.model import Outcome, Owner, QuarantinedRecord
@@ -23,47 +22,42 @@ from app.publish.refusal import Refusal
 from workers.messages import UNKNOWN, Span
 
 _STORED_TAIL = b',"error_code":null,"error":null}'
-#: Flask's own texts for these speak to a browser's user.
-_HTTP_TEXTS = {404: "No such path", 405: "This path does not take that method"}
+#: The failures that Werkzeug raises. Its own texts for the first two speak to a browser's user.
+_HTTP_FAILURES = {
+    404: (Reason.NOT_FOUND, "No such path"),
+    405: (Reason.METHOD_NOT_ALLOWED, "This path does not take that method"),
+    406: (Reason.NOT_ACCEPTABLE, None),
+    415: (Reason.UNSUPPORTED_MEDIA_TYPE, None),
+}
 
 
-class WholeReply(Response):
-    """A body that is at hand, which Werkzeug need not encode, measure or redirect."""
-
-    def __init__(self, content: bytes, content_type: str, status: int) -> None:
-        super().__init__([content], status, direct_passthrough=True, content_type=content_type)
-        self.size_bytes = len(content)
-        self.headers.add("Content-Length", str(len(content)))
-
-    def call_on_close(self, func: Callable[[], Any]) -> Callable[[], Any]:
-        """A body that is passed through is never closed."""
-        self.direct_passthrough = False
-        return super().call_on_close(func)
-
-    def get_wsgi_headers(self, environ: WSGIEnvironment) -> Headers:
-        return self.headers
+def json_reply(body: object, content_type: str, status: int = 200) -> Response:
+    return Response(encode(body), status, content_type=content_type)
 
 
-def json_reply(body: object, content_type: str, status: int = 200) -> WholeReply:
-    return WholeReply(encode(body), content_type, status)
-
-
-def refusal_reply(
-    refusal: Refusal, more: dict[str, Any] | None = None, status: Status | None = None
-) -> Response:
-    status = status or status_of(refusal)
-    body = {
-        "error": status.error,
-        "error_description": refusal.message,
-        "error_code": status.error_code,
-        "message": refusal.message,
-    }
-    reply = json_reply(body | (more or {}), JSON, status.http)
-    if header := challenge(status, refusal.message):
-        reply.headers["WWW-Authenticate"] = header
-    if status.http in (503, 504) or refusal.retry_after_s:
+def refusal_reply(refusal: Refusal, more: dict[str, Any] | None = None) -> Response:
+    """The members of `more` are added to the body, or replace its own."""
+    reason = refusal.check
+    # Confluent has one number for a key schema that is not named, and another for a value schema.
+    error_code = 42201 if refusal.path == "key_schema_id" else reason.error_code
+    body = error_body(reason.error, error_code, refusal.message) | (more or {})
+    reply = json_reply(body, JSON, reason.status)
+    if reason.status in (401, 403):
+        reply.headers["WWW-Authenticate"] = _challenge(refusal)
+    if reason.status in (503, 504) or refusal.retry_after_s:
         reply.headers["Retry-After"] = str(math.ceil(refusal.retry_after_s or 1))
     return reply
+
+
+def _challenge(refusal: Refusal) -> str:
+    realm = 'Bearer realm="RADAR-base"'
+    description = re.sub(r'[^ -~]|["\\]', "?", refusal.message)
+    if refusal.check.status == 403:
+        scope = 'scope="MEASUREMENT.CREATE"'
+        return f'{realm}, error="insufficient_scope", error_description="{description}", {scope}'
+    if refusal.check is Reason.TOKEN_MISSING:
+        return realm
+    return f'{realm}, error="invalid_token", error_description="{description}"'
 
 
 def refused_early(refusal: Refusal, rejected: Sender | None = None) -> Outcome:
@@ -83,20 +77,19 @@ def refused_early(refusal: Refusal, rejected: Sender | None = None) -> Outcome:
 
 
 def failure_reply(error: Exception) -> Response:
-    rejected = None
+    rejected, more = None, {}
     if isinstance(error, HTTPException):
-        code, name = error.code or 500, error.name.lower().replace(" ", "_")
-        refusal = Refusal(name, _HTTP_TEXTS.get(code, str(error.description)))
-        status = Status(code, name, code)
+        reason, text = _HTTP_FAILURES.get(error.code or 400, (Reason.BAD_REQUEST, None))
+        refusal = Refusal(reason, text or str(error.description))
     else:
         refusal = Refusal.of(error)
-        status = status_of(refusal)
+    # RADAR-Gateway has a second name for these two reasons.
     if isinstance(error, TokenRejected):
-        status, rejected = status._replace(error=error.code), error.sender
-    if refusal.check == "unknown_topic" and request.method != "POST":
-        status = status._replace(error="topic_not_found")
+        rejected, more = error.sender, {"error": str(error.code)}
+    if refusal.check is Reason.UNKNOWN_TOPIC and request.method != "POST":
+        more = {"error": "topic_not_found"}
     trace_outcome(refused_early(refusal, rejected))
-    reply = refusal_reply(refusal, status=status)
+    reply = refusal_reply(refusal, more)
     if isinstance(error, MethodNotAllowed):
         reply.headers["Allow"] = ",".join(sorted(error.valid_methods or ()))
     discard_body(request.environ)
@@ -106,7 +99,7 @@ def failure_reply(error: Exception) -> Response:
 
 
 def offsets(
-    spans: Sequence[Span], quarantined: Sequence[QuarantinedRecord], failed: Status | None = None
+    spans: Sequence[Span], quarantined: Sequence[QuarantinedRecord], failed: Reason | None = None
 ) -> Raw:
     """One entry for each record, in the request's order."""
     parts = []

@@ -16,13 +16,12 @@ from app.auth.blueprint import current_sender
 from app.codec.json.envelope import BOM
 from app.codec.json.splitter import Splitter
 from app.context import connection, current_trace, services, trace_outcome, trace_waits
-from app.errors import Unavailable
+from app.errors import Reason, Unavailable
 from app.overload.caps import Slot
 from app.proxy import media
 from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.codings import decoded
 from app.proxy.errors import BadRequest, EmptyStream
-from app.proxy.failures import status_of
 from app.proxy.replies import refused_early
 from app.proxy.upload import ReadDeadline, pieces
 from app.publish.model import Outcome, Submission
@@ -38,8 +37,6 @@ _IDLE_S = 300.0
 _STOP_WITHIN_S = 5.0
 _RECORDS_IN_FLIGHT = 1000
 _BYTES_IN_FLIGHT = 1024 * 1024
-#: Where v3's numbers differ from v2's.
-_ENTRY_CODES = {"invalid_envelope": 400, "invalid_record": 400, "unknown_schema": 42207}
 
 
 @bp.post("/v3/clusters/<cluster>/topics/<topic>/records")
@@ -150,8 +147,7 @@ class _Stream:
         trace_outcome(outcome, in_stream=True)
         entry: dict[str, Any]
         if refusal := outcome.refusal:
-            code = _ENTRY_CODES.get(refusal.check) or status_of(refusal).error_code
-            entry = {"error_code": code, "message": refusal.message}
+            entry = {"error_code": refusal.check.stream_code, "message": refusal.message}
         else:
             assert run
             moment = EPOCH + timedelta(milliseconds=outcome.timestamp_ms or 0)
@@ -173,7 +169,7 @@ class _Stream:
 def _is_unreadable(prepared: Prepared) -> bool:
     """After JSON that cannot be read, nobody knows where the next record starts."""
     refusal = prepared.outcome.refusal
-    return refusal is not None and refusal.check == "malformed_json"
+    return refusal is not None and refusal.check is Reason.MALFORMED_JSON
 
 
 def _describe(subject: str, schema: Registered | None, data: bytes) -> dict[str, Any]:

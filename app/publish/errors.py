@@ -1,18 +1,18 @@
 """Why the pipeline refuses a batch, beyond what the codec, the registry and the rules find."""
 
-from app.errors import CheckFailed, Unavailable
+from app.errors import CheckFailed, Reason, Unavailable
 
 
 class UnknownTopic(CheckFailed):
-    check = "unknown_topic"
+    check = Reason.UNKNOWN_TOPIC
 
 
 class UnknownPartition(CheckFailed):
-    check = "unknown_partition"
+    check = Reason.UNKNOWN_PARTITION
 
 
 class SchemaNotNamed(CheckFailed):
-    check = "schema_not_named"
+    check = Reason.SCHEMA_NOT_NAMED
 
     def __init__(self, side: str) -> None:
         super().__init__(f"The body has neither a numeric {side}_schema_id nor a {side}_schema")
@@ -20,7 +20,7 @@ class SchemaNotNamed(CheckFailed):
 
 
 class OutOfTime(Unavailable):
-    check = "request_timeout"
+    check = Reason.REQUEST_TIMEOUT
 
     def __init__(self) -> None:
         super().__init__("The request outlasted server.requestTimeout. Nothing was written.")
@@ -29,7 +29,7 @@ class OutOfTime(Unavailable):
 class Rehearsed(CheckFailed):
     """The batch has passed every check. A 2xx would make a phone delete what nobody has stored."""
 
-    check = "rehearsal"
+    check = Reason.REHEARSAL
 
     def __init__(self) -> None:
         super().__init__("The batch is valid, but this gateway is rehearsing. Nothing was written.")

@@ -129,7 +129,7 @@ class Replay:
         )
         source = partial(decode_entry, entry, held.stored.key, schema)
         prepared = self._pipeline.prepare(submission, source)
-        if (refusal := prepared.outcome.refusal) and refusal.is_outage:
+        if (refusal := prepared.outcome.refusal) and refusal.check.is_outage:
             raise Interrupted(refusal.message)
         return prepared
 

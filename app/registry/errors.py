@@ -1,23 +1,23 @@
 """Why a schema cannot be had or used."""
 
 from app.cache import Absent
-from app.errors import CheckFailed
+from app.errors import CheckFailed, Reason
 
 
 class UnknownSchema(CheckFailed, Absent):
     """The registry says that it has no such id, subject or version."""
 
-    check = "unknown_schema"
+    check = Reason.UNKNOWN_SCHEMA
 
 
 class UnusableSchema(CheckFailed):
     """The schema that the client named is not one in which this topic can be written."""
 
-    check = "unusable_schema"
+    check = Reason.UNUSABLE_SCHEMA
 
 
 class RegistryUnavailable(CheckFailed):
-    check = "registry_unavailable"
+    check = Reason.REGISTRY_UNAVAILABLE
 
 
 class UnreadableSchema(RegistryUnavailable):

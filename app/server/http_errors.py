@@ -7,8 +7,8 @@ import msgspec
 from gunicorn.http.errors import LimitRequestHeaders, LimitRequestLine, ParseException
 
 from app.context import Trace, new_request_id
+from app.errors import Reason, error_body
 from app.overload.caps import FLOODED
-from app.proxy.failures import status_of
 from app.proxy.metrics import count_outcome
 from app.proxy.request_log import log_request
 from app.publish.model import Outcome
@@ -33,21 +33,19 @@ def error_reply(error: BaseException) -> tuple[str, bytes]:
 def shed_reply(arrived_at: float, *, keep_alive: bool) -> bytes:
     """Log and count a post that is refused unread, and return its reply."""
     waited_s, request_id = time.monotonic() - arrived_at, new_request_id()
-    refusal = Refusal("overloaded", FLOODED)
-    outcome, status = Outcome(None, None, refusal=refusal), status_of(refusal)
+    refusal = Refusal(Reason.OVERLOADED, FLOODED)
+    outcome, status = Outcome(None, None, refusal=refusal), refusal.check
     trace = Trace(request_id, arrived_at, waited_s, outcome=outcome)
-    log_request(trace, None, {"REQUEST_METHOD": "POST"}, "publish", None, status.http)
+    log_request(trace, None, {"REQUEST_METHOD": "POST"}, "publish", None, status.status)
     count_outcome(outcome)
-    metrics.record("requests", 1, "publish", str(status.http))
+    metrics.record("requests", 1, "publish", str(status.status))
     connection = "keep-alive" if keep_alive else "close"
     headers = f"Connection: {connection}\r\nRetry-After: 1\r\nX-Request-Id: {request_id}\r\n"
-    return _reply(HTTPStatus(status.http), status.error, status.error_code, FLOODED, headers)
+    return _reply(HTTPStatus(status.status), status.error, status.error_code, FLOODED, headers)
 
 
 def _reply(status: HTTPStatus, error: str, error_code: int, text: str, headers: str) -> bytes:
-    body = msgspec.json.encode(
-        {"error": error, "error_description": text, "error_code": error_code, "message": text}
-    )
+    body = msgspec.json.encode(error_body(error, error_code, text))
     head = (
         f"HTTP/1.1 {status} {status.phrase}\r\n{headers}"
         f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"

@@ -7,7 +7,7 @@ import requests
 
 from app.activity.erase import erase_activity
 from app.console.explanations import EXPLANATIONS, explain
-from app.proxy.failures import STATUSES
+from app.errors import Reason
 from tests.console.support import event, pick, status_rows
 from tests.ops.operator import Operator
 from tests.support.daemon import unused_port
@@ -80,7 +80,8 @@ def test_no_activity_and_bad_input_are_said_plainly(operator, own_site, tmp_path
 
 
 def test_every_check_has_a_cause_and_a_cure():
-    assert STATUSES.keys() - EXPLANATIONS.keys() == set()
+    # A request with a wrong path or method names no topic, and so is nobody's activity.
+    assert set(Reason) - EXPLANATIONS.keys() == {Reason.NOT_FOUND, Reason.METHOD_NOT_ALLOWED}
     assert all(all(explain(check)) for check in [*EXPLANATIONS, "of_a_later_version"])
 
 

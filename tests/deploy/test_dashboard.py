@@ -8,7 +8,7 @@ import pytest
 import requests
 import yaml
 
-from app.proxy.failures import STATUSES
+from app.errors import Reason
 from tests.deploy.commands import answers
 from tests.ops.operator import new_quarantine
 from tests.support.daemon import Daemon, unused_port
@@ -119,4 +119,4 @@ def test_the_alerts_are_loaded_and_use_real_metrics_and_checks(prometheus):
     used = set(re.findall(r"sluicegate_\w+", expressions))
     assert used <= set(prometheus.get("label/__name__/values"))
     for pattern in "|".join(re.findall(r'reason=~?"(.*?)"', expressions)).split("|"):
-        assert any(re.fullmatch(pattern, check) for check in STATUSES), pattern
+        assert any(re.fullmatch(pattern, check) for check in Reason), pattern

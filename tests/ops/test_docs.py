@@ -5,7 +5,7 @@ import re
 import click
 import pytest
 
-from app.proxy import failures
+from app.errors import Reason
 from app.proxy import request_log as log
 from app.quarantine import cli
 from tests.support.gateway import ROOT
@@ -16,10 +16,10 @@ PAGE = (ROOT / "docs" / "operations.md").read_text()
 def test_every_check_has_a_row_with_its_status():
     rows = re.findall(r"^\| ([\d, ]+) \| (.+?) \|", PAGE, re.MULTILINE)
 
-    def is_listed(check, status):
-        return any(str(status.http) in row[0] and f"`{check}`" in row[1] for row in rows)
+    def is_listed(reason):
+        return any(str(reason.status) in row[0] and f"`{reason}`" in row[1] for row in rows)
 
-    assert [item for item in failures.STATUSES.items() if not is_listed(*item)] == []
+    assert [reason for reason in Reason if not is_listed(reason)] == []
 
 
 def alerts():

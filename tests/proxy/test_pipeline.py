@@ -6,8 +6,6 @@ from flask import url_for
 
 from app import create_app, services
 from app.auth import Forbidden
-from app.proxy.failures import STATUSES
-from app.publish.refusal import Refusal
 from app.publish.rules import Rule
 from app.quarantine.backlog import QuarantineEntry
 from app.quarantine.format import read_value
@@ -107,8 +105,3 @@ def test_an_observer_that_fails_does_not_cost_a_stored_batch_its_200(
     )
 
     assert make_caller().post(topic, topic.batch(pulse())).status_code == 200
-
-
-def test_the_outages_are_exactly_the_checks_with_a_5xx():
-    for check, status in STATUSES.items():
-        assert Refusal(check, "").is_outage == (status.http >= 500), check
