@@ -41,7 +41,7 @@ def pool_config(settings: Settings) -> PoolConfig:
         producer=dict(kafka.producer),
         admin=dict(kafka.admin),
         producers=kafka.producers or min(8, -(-usable_cpus() // _CPUS_PER_PRODUCER)),
-        max_block_s=kafka.max_block_s,
+        max_block_s=kafka.delivery_timeout_s,
         delivery_timeout_s=kafka.delivery_timeout_s,
         metadata_timeout_s=kafka.metadata_timeout_s,
         retry_window_s=settings.retries.window_s,

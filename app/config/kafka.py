@@ -14,7 +14,9 @@ from app.config.settings import KafkaSettings
 from app.config.stores import certificate_expiry_epoch_s
 from app.config.values import INT32_MAX, Value
 
-_DEFAULT_TIMEOUT_MS = 6000
+#: Java's default. Delivery goes on after a post has had its 504, and the resend takes it over.
+_DEFAULT_DELIVERY_TIMEOUT_MS = 120_000
+_DEFAULT_METADATA_TIMEOUT_MS = 6000
 _DEFAULT_BACKOFF_MAX_MS = 1000
 _MAX_COMPRESSION_LEVELS = {"gzip": 9, "lz4": 12, "zstd": 12}
 
@@ -67,9 +69,7 @@ _GROUPS = (
 )
 
 
-def read_kafka(
-    section: Section, environ: Mapping[str, str], request_timeout_s: float
-) -> KafkaSettings:
+def read_kafka(section: Section, environ: Mapping[str, str]) -> KafkaSettings:
     warnings = section.warnings
     producer = read_properties(section.section("producer"), environ, "KAFKA_PRODUCER_")
     admin = read_properties(section.section("admin"), environ, "KAFKA_ADMIN_")
@@ -81,18 +81,19 @@ def read_kafka(
     admin = _inherited(producer, admin) | admin
     for properties in (producer, admin):
         _raise_backoff_ceilings(properties)
-    max_block_ms = _take_ms(producer, "max.block.ms", 0)
-    metadata_timeout_ms = _take_ms(admin, "default.api.timeout.ms", 1)
+    api_timeout = admin.pop("default.api.timeout.ms", None)
+    metadata_timeout_ms = api_timeout.integer(1) if api_timeout else _DEFAULT_METADATA_TIMEOUT_MS
     for properties, key, reason in (
         (admin, "retries", "default.api.timeout.ms alone bounds a metadata call"),
         (admin, "request.timeout.ms", "default.api.timeout.ms alone bounds a metadata call"),
-        (admin, "max.block.ms", "it applies to kafka.producer"),
+        (admin, "max.block.ms", "a post's deadline bounds every wait"),
+        (producer, "max.block.ms", "a post's deadline bounds every wait"),
         (producer, "default.api.timeout.ms", "it applies to kafka.admin"),
     ):
         if value := properties.pop(key, None):
             warnings.append(value.ignored(reason))
     _check_retries(producer)
-    delivery_ms = _delivery_timeout_ms(producer, request_timeout_s)
+    delivery_ms = _delivery_timeout_ms(producer, warnings)
 
     # `retries` keeps librdkafka's default, no limit. RADAR-Gateway's 5 would be spent in
     # about 2.5 s of backoff, sooner than a cluster replaces a lost leader.
@@ -105,7 +106,6 @@ def read_kafka(
         admin=admin_texts,
         certificate_expiry_epoch_s=certificate_expiry_epoch_s(producer_texts, admin_texts),
         producers=producers,
-        max_block_s=max_block_ms / 1000,
         delivery_timeout_s=delivery_ms / 1000,
         metadata_timeout_s=metadata_timeout_ms / 1000,
     )
@@ -188,11 +188,6 @@ def _inherited(producer: dict[str, Value], admin: dict[str, Value]) -> dict[str,
     }
 
 
-def _take_ms(properties: dict[str, Value], key: str, low: int) -> int:
-    value = properties.pop(key, None)
-    return value.integer(low) if value else _DEFAULT_TIMEOUT_MS
-
-
 def _check_retries(producer: dict[str, Value]) -> None:
     if (retries := producer.get("retries")) and retries.decimal() < 1:
         raise retries.error("must be at least 1: an idempotent producer needs retries")
@@ -201,14 +196,17 @@ def _check_retries(producer: dict[str, Value]) -> None:
         raise in_flight.error("must be from 1 to 5: Kafka keeps the order of no more requests")
 
 
-def _delivery_timeout_ms(producer: dict[str, Value], request_timeout_s: float) -> int:
-    """Kafka's verdict has to come before the request's own deadline."""
-    request_ms = round(request_timeout_s * 1000)
-    delivery_ms = min(_DEFAULT_TIMEOUT_MS, request_ms * 4 // 5)
+def _delivery_timeout_ms(producer: dict[str, Value], warnings: list[str]) -> int:
+    delivery_ms = _DEFAULT_DELIVERY_TIMEOUT_MS
     if stated := producer.get("delivery.timeout.ms"):
         delivery_ms = int(stated.decimal())
-        if not 0 < delivery_ms < request_ms:
-            raise stated.error(f"must be above 0 and below server.requestTimeout ({request_ms} ms)")
+        if delivery_ms <= 0:
+            raise stated.error("must be above 0")
+        if delivery_ms < _DEFAULT_DELIVERY_TIMEOUT_MS:
+            warnings.append(
+                f"{stated.name} is below the default of {_DEFAULT_DELIVERY_TIMEOUT_MS}: "
+                "a shorter one only makes duplicates more likely"
+            )
     if (linger := producer.get("linger.ms")) and not 0 <= linger.decimal() < delivery_ms:
         raise linger.error(f"must be 0 or more, and below delivery.timeout.ms ({delivery_ms})")
     return delivery_ms

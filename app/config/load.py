@@ -38,10 +38,9 @@ def load_settings(
     serialization = kafka.section("serialization")
     schema_refresh = kafka.value("schemaRefresh")
     rehearsal = _overridden(server.value("rehearsal"), "SERVER_REHEARSAL", environ)
-    server_settings = read_server(server, rehearsal)
     return Settings(
-        server=server_settings,
-        kafka=read_kafka(kafka, environ, server_settings.request_timeout_s),
+        server=read_server(server, rehearsal),
+        kafka=read_kafka(kafka, environ),
         registry=read_registry(serialization, schema_refresh, environ),
         auth=read_auth(auth, resource_config, environ),
         retries=_read_retries(retries, environ),

@@ -16,8 +16,10 @@ class ServerSettings:
     prefix: str = "/kafka"
     max_request_bytes: int = 24 * 1024 * 1024
     max_records: int = 200_000
+    #: It can only shorten the gateway's own deadline for a reply.
     request_timeout_s: float = 30.0
-    upload_timeout_s: float = 60.0
+    #: With None, an upload is taken for as long as it makes progress.
+    upload_timeout_s: float | None = None
     #: The most threads in each web worker. One starts only when a request finds none free.
     threads: int = 1536
     cors_origins: tuple[str, ...] = ()
@@ -70,8 +72,7 @@ class KafkaSettings:
     admin: Mapping[str, str] = field(repr=False)
     #: Producer processes; None sizes the pool from the usable CPUs.
     producers: int | None = None
-    max_block_s: float = 6.0
-    delivery_timeout_s: float = 6.0
+    delivery_timeout_s: float = 120.0
     metadata_timeout_s: float = 6.0
     #: When the first of the clients' TLS certificates expires, if they have any.
     certificate_expiry_epoch_s: float | None = None

@@ -81,7 +81,7 @@ def read_body(environ: dict[str, Any], slot: Slot, settings: ServerSettings) -> 
 
     It stays in pieces, since hundreds of growing buffers would leave the heap full of holes.
     """
-    deadline = ReadDeadline(total_s=settings.upload_timeout_s, idle_s=_IDLE_S)
+    deadline = ReadDeadline(total_s=settings.upload_timeout_s or float("inf"), idle_s=_IDLE_S)
     sent: list[bytes] = []
     for piece in pieces(environ, deadline, settings.max_request_bytes):
         slot.charge(len(piece))

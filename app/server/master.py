@@ -65,7 +65,7 @@ def gunicorn_settings() -> dict[str, Any]:
         # Longer than a proxy's, so that the proxy is the one to close an idle connection.
         "keepalive": 75,
         # An upload and its delivery may both have just begun.
-        "graceful_timeout": int(server.upload_timeout_s + server.request_timeout_s) + 5,
+        "graceful_timeout": int((server.upload_timeout_s or 0) + server.request_timeout_s) + 5,
         # A token that lists many sources or roles can pass the default of 8190.
         "limit_request_field_size": 32 * 1024,
         # No forwarded header is honoured, so there is no need to ask who sent one.

@@ -32,6 +32,7 @@ def with_password(written):
 def test_the_smallest_file_gets_the_defaults(load):
     settings = load()
     assert settings.server == ServerSettings()
+    assert (settings.server.request_timeout_s, settings.server.upload_timeout_s) == (30, None)
     assert settings.retries == RetrySettings()
     assert settings.auth.key_urls == ("http://mp:8080/mp/oauth/token_key",)
     assert settings.auth.check_source_id and not settings.auth.allow_cookie

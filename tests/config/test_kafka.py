@@ -54,7 +54,7 @@ def test_the_defaults_keep_the_promise_and_leave_sizes_and_retries_open(load):
         "partitioner": "murmur2_random",
         "allow.auto.create.topics": "false",
         "request.timeout.ms": "3000",
-        "delivery.timeout.ms": "6000",
+        "delivery.timeout.ms": "120000",
     }
     assert kafka.admin["allow.auto.create.topics"] == "false"
 
@@ -74,7 +74,7 @@ def test_librdkafka_delivers_with_every_translated_property(load):
         assert admin.list_topics("absent", timeout=10).topics["absent"].error
         assert list(admin.list_topics(timeout=10).topics) == ["t"]
         del producer, admin
-    assert (kafka.max_block_s, kafka.delivery_timeout_s, kafka.metadata_timeout_s) == (1.5, 9, 2.5)
+    assert (kafka.delivery_timeout_s, kafka.metadata_timeout_s) == (9, 2.5)
     assert kafka.producer.items() >= {
         ("message.max.bytes", "2097152"),
         ("queue.buffering.max.kbytes", "32768"),
@@ -112,9 +112,9 @@ def test_librdkafka_delivers_with_every_translated_property(load):
         ("plugin.library.paths", "x.so"),
         ("sasl.login.callback.handler.class", "org.example.Own"),
         ("delivery.timeout.ms", 0),
-        ("delivery.timeout.ms", 30000),
+        ("delivery.timeout.ms", -1),
         ("topic.message.timeout.ms", 0),
-        ("linger.ms", 6000),
+        ("linger.ms", 120000),
         ("queue.buffering.max.ms", "10ms"),
         ("bootstrap.servers", "kafka-1:9092 kafka-2:9092"),
         ("bootstrap.servers", "SSL://kafka:9093"),
@@ -127,9 +127,20 @@ def test_a_setting_that_would_break_the_promise_is_refused_in_any_spelling(refus
     assert refusal(environ={variable: str(value)}).startswith(f"{variable} ")
 
 
-def test_the_default_delivery_timeout_stays_below_a_short_request_timeout(load):
-    kafka = load(server={"requestTimeout": 5}).kafka
-    assert (kafka.delivery_timeout_s, kafka.producer["delivery.timeout.ms"]) == (4, "4000")
+@pytest.mark.parametrize("stated", [None, 120000])
+def test_delivery_outlives_a_short_request_timeout(load, stated):
+    settings = load(server={"requestTimeout": 5}, producer={"delivery.timeout.ms": stated})
+    assert settings.kafka.delivery_timeout_s == 120
+    assert settings.warnings == ()
+
+
+def test_a_short_delivery_timeout_is_honoured_with_a_warning(load):
+    settings = load(producer={"delivery.timeout.ms": 6000})
+    assert settings.kafka.producer["delivery.timeout.ms"] == "6000"
+    assert settings.warnings == (
+        "kafka.producer.delivery.timeout.ms is below the default of 120000: "
+        "a shorter one only makes duplicates more likely",
+    )
 
 
 def test_a_variable_overrides_the_file_under_any_spelling(load):
@@ -214,6 +225,7 @@ def test_backoffs_and_compression_levels_are_translated(load, given, translated)
 @pytest.mark.parametrize(
     ("key", "value"),
     [
+        ("max.block.ms", 1500),
         ("compression.gzip.level", 6),
         ("compression.zstd.level", 19),
         ("ssl.trustmanager.algorithm", "PKIX"),
