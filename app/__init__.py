@@ -1,6 +1,6 @@
-"""Sluicegate's Flask application. This module only wires the rooms together.
+"""Sluicegate's Flask application. This module only wires the packages together.
 
-Importing any room runs this module, so it imports the rooms only when it is called.
+Importing any of them runs this module, so it imports them only when it is called.
 """
 
 from typing import TYPE_CHECKING
@@ -35,7 +35,7 @@ def create_app(
     except ConfigError as error:
         _refuse_requests(app, str(error))
     else:
-        from app.gateway import install_gateway
+        from app.proxy import install_gateway
 
         install_gateway(app, settings, kafka, buckets)
     return app

@@ -1,7 +1,7 @@
 """The one cache of what other services say: schemas, topics and signing keys.
 
 Each load runs in a background thread, and there is at most one at a time for each key. A caller
-never waits longer than `wait_s`, however the service behaves.
+never waits past its deadline, however the service behaves.
 """
 
 import copy
@@ -15,7 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
 from app.errors import Overloaded
-from app.overload import cpu as turns
+from app.overload.deadline import Deadline
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -25,7 +25,7 @@ _MAX_LOADS = 1024
 #: How long a failed load stands as the answer before another may start.
 _RETRY_S = 0.25
 #: How long a caller waits for the refresh of an expired value that it could use instead.
-_STALE_WAIT_S = 2.0
+_STALE_WAIT_S = 1.0
 #: A value in use is refreshed at a random part of its lifetime. Otherwise all that were loaded
 #: together, as after a start, would fall due together for ever.
 _REFRESH_AT = 0.5, 0.85
@@ -57,14 +57,12 @@ class RefreshingCache(Generic[K, V]):
         load: Callable[[K], V],
         *,
         max_age_s: float,
-        wait_s: float,
         late: Exception,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        """`load` must not return None. `late` is raised when it takes longer than `wait_s`."""
+        """`load` must not return None. `late` is raised when a caller's deadline passes."""
         self._load = load
         self._max_age_s = max_age_s
-        self._wait_s = wait_s
         self._late = late
         self._clock = clock
         self._lock = threading.Lock()
@@ -79,26 +77,28 @@ class RefreshingCache(Generic[K, V]):
         """Return what is known, and load nothing."""
         return self._entries.get(key, self._unknown)
 
-    def get(self, key: K, *, or_stale: bool = True) -> V:
-        """Return a value no older than `max_age_s`. In an outage, `or_stale` allows any age."""
+    def get(self, key: K, deadline: Deadline | None = None, *, or_stale: bool = True) -> V:
+        """Return a value no older than `max_age_s`. In an outage, `or_stale` allows any age.
+
+        This blocks if the value has to be loaded. Without a deadline, it has a new one.
+        """
         entry, now = self._entries.get(key, self._unknown), self._clock()
         if entry.value is None or (not or_stale and now - entry.loaded_at >= self._max_age_s):
-            return self.confirmed(key, since=now - self._max_age_s)
+            return self.confirmed(key, deadline, since=now - self._max_age_s)
         if now < entry.refresh_at:
             return entry.value
         if now - entry.failed_at >= _RETRY_S:
             load = self.refresh(key, seen=entry)
             if now - entry.loaded_at >= self._max_age_s and not entry.error:
-                self._wait(key, load, _STALE_WAIT_S)
+                self._wait(key, load, deadline or Deadline(), _STALE_WAIT_S)
         entry = self.peek(key)
         if entry.value is None:
             raise self._failure(entry)
         return entry.value
 
-    def confirmed(self, key: K, *, since: float) -> V:
-        """Return the value from a load that began at `since` or later, or raise why not."""
-        began = self._clock()
-        deadline = time.monotonic() + self._wait_s
+    def confirmed(self, key: K, deadline: Deadline | None = None, *, since: float) -> V:
+        """Return the value from a load that began at `since` or later, or raise why not. Blocks."""
+        began, deadline = self._clock(), deadline or Deadline()
         while True:
             entry = self.peek(key)
             if entry.value is not None and entry.loaded_at >= since:
@@ -108,7 +108,7 @@ class RefreshingCache(Generic[K, V]):
             if entry.error and entry.failed_at >= began - _RETRY_S and not too_old:
                 raise self._failure(entry)
             # A load that was under way already may prove too old. The next one cannot be.
-            if not self._wait(key, self.refresh(key, seen=entry), deadline - time.monotonic()):
+            if not self._wait(key, self.refresh(key, seen=entry), deadline):
                 raise copy.copy(self._late)
 
     def refresh(self, key: K, *, seen: CacheEntry[V] | None = None) -> Future[None]:
@@ -126,13 +126,15 @@ class RefreshingCache(Generic[K, V]):
                 self._loads[key] = Future()
             return self._loads[key]
 
-    def _wait(self, key: K, load: Future[None], timeout_s: float) -> bool:
-        with turns.released():
-            is_done = wait([load], max(0.0, timeout_s)).done
-        if is_done:
-            return True
+    def _wait(
+        self, key: K, load: Future[None], deadline: Deadline, max_s: float = math.inf
+    ) -> bool:
+        with deadline.waiting() as timeout_s:
+            if wait([load], min(timeout_s, max_s)).done:
+                return True
         with self._lock:
-            if key in self._loads:
+            # A caller that had no time left has learnt nothing about the service.
+            if key in self._loads and timeout_s >= _STALE_WAIT_S:
                 # From now on, callers that have an expired value use it without waiting.
                 self._entries[key] = replace(self.peek(key), error=self._late)
                 self.healthy = False

@@ -3,29 +3,18 @@
 import atexit
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import TYPE_CHECKING
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from app.config import Settings
-from workers.messages import (
-    Cause,
-    Cluster,
-    Delivered,
-    Failed,
-    PoolConfig,
-    PoolError,
-    Produce,
-    TopicLimits,
-)
+from app.overload.deadline import MAX_WAIT_S
+from workers.messages import Cause, Failed, PoolConfig, PoolError
 from workers.pool.client import PoolClient
 from workers.pool.launcher import Pool, PoolStartError, usable_cpus
 from workers.telemetry.activity.format import Increment
-
-if TYPE_CHECKING:
-    from workers.topics.follower import Replica
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +30,6 @@ def pool_config(settings: Settings) -> PoolConfig:
         producer=dict(kafka.producer),
         admin=dict(kafka.admin),
         producers=kafka.producers or min(8, -(-usable_cpus() // _CPUS_PER_PRODUCER)),
-        max_block_s=kafka.delivery_timeout_s,
         delivery_timeout_s=kafka.delivery_timeout_s,
         metadata_timeout_s=kafka.metadata_timeout_s,
         retry_window_s=settings.retries.window_s,
@@ -51,10 +39,18 @@ def pool_config(settings: Settings) -> PoolConfig:
 
 
 def command_config(settings: Settings) -> PoolConfig:
+    """Nobody resends a command's records, so their delivery ends soon after its wait does."""
     config = pool_config(settings)
-    producer, admin = config.producer | _QUIET, config.admin | _QUIET
+    timeout_s = min(config.delivery_timeout_s, MAX_WAIT_S)
+    timeout = {"delivery.timeout.ms": str(int(timeout_s * 1000))}
     return replace(
-        config, producer=producer, admin=admin, producers=1, metrics_address=None, is_gateway=False
+        config,
+        producer=config.producer | _QUIET | timeout,
+        admin=config.admin | _QUIET,
+        producers=1,
+        delivery_timeout_s=timeout_s,
+        metrics_address=None,
+        is_gateway=False,
     )
 
 
@@ -65,56 +61,52 @@ def own_pool(config: PoolConfig) -> Iterator[PoolClient]:
         pool = Pool(config)
     except OSError as error:
         raise PoolStartError(f"the producer pool cannot start: {error}") from None
-    with closing(pool):
-        yield pool.client()
+    with closing(pool), closing(pool.client()) as client:
+        yield client
 
 
-class LazyPool:
-    """A pool that starts at its first use, as under `flask run`, so that commands start none."""
+def lazy_pool(settings: Settings) -> PoolClient:
+    """Return the client of a pool that starts at its first use, as under `flask run`.
 
+    The `flask` command creates the application for every command, and most need no pool.
+    """
+    return cast(PoolClient, _LazyPool(settings))
+
+
+class _LazyPool:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._lock = threading.Lock()
-        self._client: PoolClient | None = None
+        self._started: tuple[Pool, PoolClient] | None = None
 
-    def _started(self) -> PoolClient:
+    def __getattr__(self, method: str) -> Callable[..., Any]:
+        """All methods but those below start the pool when they are called."""
+        return lambda *arguments: getattr(self._client(), method)(*arguments)
+
+    def is_alive(self) -> bool:
+        return self._started is None or self._client().is_alive()
+
+    def count_activity(self, increments: Sequence[Increment]) -> None:
+        if self._started:
+            self._client().count_activity(increments)
+
+    def close(self) -> None:
+        if self._started:
+            (pool, client), self._started = self._started, None
+            client.close()
+            pool.close()
+
+    def _client(self) -> PoolClient:
         with self._lock:
-            if self._client is None:
+            if self._started is None:
                 try:
                     pool = Pool(pool_config(self._settings))
                 except PoolStartError as error:
                     log.error("The producer pool cannot start: %s", error)
                     text = "The producer pool cannot start. Nothing was written."
                     raise PoolError(Failed(Cause.UNAVAILABLE, text, str(error))) from None
-                atexit.register(pool.close)
-                self._client = pool.client()
+                atexit.register(self.close)
+                self._started = pool, pool.client()
                 for warning in self._settings.warnings:
                     log.warning("%s", warning)
-            return self._client
-
-    def wait_until_free(self) -> None:
-        if self._client:
-            self._client.wait_until_free()
-
-    def is_alive(self) -> bool:
-        return self._client is None or self._client.is_alive()
-
-    def follow(self, topic: str, replica: "Replica") -> None:
-        self._started().follow(topic, replica)
-
-    def count_activity(self, increments: Sequence[Increment]) -> None:
-        # Counting must not delay a post, so it starts no pool.
-        if self._client:
-            self._client.count_activity(increments)
-
-    def cluster(self) -> Cluster:
-        return self._started().cluster()
-
-    def limits(self, topic: str) -> TopicLimits:
-        return self._started().limits(topic)
-
-    def recall(self, retry_key: bytes, digest: bytes, deadline: float) -> Delivered | None:
-        return self._started().recall(retry_key, digest, deadline)
-
-    def produce(self, batch: Produce, deadline: float) -> Delivered:
-        return self._started().produce(batch, deadline)
+            return self._started[1]

@@ -1,14 +1,15 @@
 """The long-lived objects of one process, and the list of the pipeline's rules."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING
 
 from app.activity.observer import count_outcome
 from app.auth.bearer import Authenticator
 from app.blocks.block_list import BlockList, NotBlocked
 from app.config import Settings
+from app.overload.caps import Caps
+from app.overload.cpu import CpuQueue
+from app.pool import lazy_pool
 from app.publish.kafka import Kafka
 from app.publish.permissions import Permissions
 from app.publish.pipeline import Observer, Pipeline
@@ -17,20 +18,30 @@ from app.publish.topics import Topics
 from app.quotas import Buckets, WithinQuota
 from app.registry.catalog import Catalog
 
-if TYPE_CHECKING:
-    from app.overload.caps import Admission
-
 _MIN_BATCH_BYTES = 16 * 1024 * 1024
 
 
-@dataclass(frozen=True, slots=True)
 class Services:
-    settings: Settings
-    kafka: Kafka
-    authenticator: Authenticator
-    admission: "Admission"
-    pipeline: Pipeline
-    blocks: BlockList
+    """Making them starts no thread and no process. Each starts what it needs at its first use."""
+
+    def __init__(
+        self,
+        settings: Settings,
+        kafka: Kafka | None,
+        observers: Sequence[Observer],
+        buckets: Buckets | None,
+    ) -> None:
+        self.settings = settings
+        self.kafka = kafka or lazy_pool(settings)
+        self.authenticator = Authenticator(settings.auth)
+        self.caps = Caps(settings.server.threads)
+        self.cpu = CpuQueue()
+        self.blocks = BlockList(self.kafka)
+        self.pipeline = build_pipeline(settings, self.kafka, observers, self.blocks, buckets)
+
+    def close(self) -> None:
+        """Hand over what has been counted, and let go of the pool."""
+        self.kafka.close()
 
 
 def build_pipeline(

@@ -98,7 +98,7 @@ class Survey:
         decode = decode_record_set if post.binary else decode_json_batch
         submission = Submission(topic.name, self._sender, dry_run=True)
         prepared = self._pipeline.prepare(submission, partial(decode, post.body, None, _RECORDS))
-        (outcome,) = self._pipeline.deliver([prepared], submission.deadline)
+        outcome = self._pipeline.deliver(prepared)
         if outcome.refusal:
             raise RuntimeError(outcome.refusal.message)
         return outcome

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from app.cache import Absent, RefreshingCache
+from app.overload.deadline import Deadline
 from tests.support.gateway import wait_for
 
 
@@ -15,7 +16,7 @@ class Service:
         self.arrived, self.open = threading.Event(), threading.Event()
         self.open.set()
         self.cache = RefreshingCache(
-            self.load, max_age_s=30, wait_s=10, late=TimeoutError(), clock=lambda: self.now
+            self.load, max_age_s=30, late=TimeoutError(), clock=lambda: self.now
         )
 
     def load(self, key):
@@ -88,6 +89,17 @@ def test_a_load_that_began_earlier_confirms_nothing(service):
         confirmed = caller.submit(service.cache.confirmed, "k", since=101)
         service.open.set()
         assert confirmed.result() == "second"
+
+
+def test_waits_for_several_values_share_one_deadline(service):
+    service.open.clear()
+    deadline = Deadline(0.2)
+    for key in ("k", "l"):
+        with pytest.raises(TimeoutError):
+            service.cache.get(key, deadline)
+        assert deadline.left_s <= 0
+    service.open.set()
+    assert service.cache.get("k") == "first"
 
 
 def test_an_absence_drops_the_value_and_is_no_outage(service):

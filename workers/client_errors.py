@@ -7,11 +7,8 @@ from typing import Any
 
 from confluent_kafka import KafkaError, KafkaException
 
-from workers.messages import UNKNOWN_OUTCOME, Cause, Failed
+from workers.messages import CONNECT_S, UNKNOWN_OUTCOME, Cause, Failed
 
-#: A question to Kafka is tried twice. The first try is short, because it may have gone to the one
-#: broker that is stalled.
-_FIRST_TRY_S = 1.0
 #: librdkafka reports the same connection error at most once in 30 s.
 _ERROR_MEMORY_S = 35.0
 
@@ -22,7 +19,7 @@ REFUSALS = (
     KafkaError.CLUSTER_AUTHORIZATION_FAILED,
 )
 #: The partition lacks a leader or replicas for now.
-SHORTAGES = (
+_SHORTAGES = (
     KafkaError.NOT_ENOUGH_REPLICAS,
     KafkaError.NOT_ENOUGH_REPLICAS_AFTER_APPEND,
     KafkaError.LEADER_NOT_AVAILABLE,
@@ -36,18 +33,13 @@ SHORTAGES = (
 _BROKEN_CLIENT = (KafkaError._FATAL, KafkaError._PURGE_QUEUE, KafkaError._PURGE_INFLIGHT)
 
 
-def try_timeouts_s(total_s: float) -> tuple[float, float]:
-    first_s = min(_FIRST_TRY_S, total_s / 2)
-    return first_s, total_s - first_s
-
-
 def delivery_failure(error: KafkaError) -> Failed:
     code = error.code()
     if code in TIMEOUTS:
         cause, text = Cause.TIMEOUT, "Kafka did not acknowledge the records in time"
     elif code in REFUSALS:
         cause, text = Cause.REFUSED, "Kafka refuses the gateway's own login or rights"
-    elif code in SHORTAGES or code in _BROKEN_CLIENT:
+    elif code in _SHORTAGES or code in _BROKEN_CLIENT:
         cause, text = Cause.INTERRUPTED, "Kafka cannot take the records now"
     elif code == KafkaError.INVALID_TIMESTAMP:
         cause, text = Cause.FAILED, "The gateway's clock seems to differ from Kafka's"
@@ -68,6 +60,7 @@ class ConnectionErrors:
         self.is_confirmed = False
         self._latest: KafkaError | None = None
         self._latest_at = -math.inf
+        self._connected_by = time.monotonic() + CONNECT_S
 
     def note(self, error: KafkaError) -> None:
         """The client's `error_cb`."""
@@ -76,9 +69,6 @@ class ConnectionErrors:
             self.is_confirmed = False
         if is_refusal or not (self.refused_login() or error.code() == KafkaError._ALL_BROKERS_DOWN):
             self._latest, self._latest_at = error, time.monotonic()
-
-    def confirm(self) -> None:
-        self.is_confirmed, self._latest = True, None
 
     def refused_login(self) -> KafkaError | None:
         error = self._recent()
@@ -89,23 +79,25 @@ class ConnectionErrors:
     ) -> Any:
         """Return the client's ClusterMetadata, or a Failed that names the cause.
 
-        `poll` fetches the errors of a client that no other thread is polling.
+        A client that is still making its first connection is waited for beyond `timeout_s`, until
+        it reports an error. `poll` fetches the errors of a client that no other thread is polling.
         """
-        for try_s in try_timeouts_s(timeout_s):
+        while True:
             try:
-                listing = client.list_topics(timeout=try_s)
+                listing = client.list_topics(timeout=timeout_s)
             except KafkaException as failure:
-                last = failure.args[0]
                 if poll:
                     poll()
                 if refusal := self.refused_login():
                     text = "Kafka refuses the gateway's own login. Nothing was written."
                     return Failed(Cause.REFUSED, text, refusal.str())
+                error = self._recent()
+                if error or self.is_confirmed or time.monotonic() > self._connected_by:
+                    text = "Kafka cannot be reached. Nothing was written."
+                    return Failed(Cause.UNAVAILABLE, text, (error or failure.args[0]).str())
             else:
-                self.confirm()
+                self.is_confirmed, self._latest = True, None
                 return listing
-        text = "Kafka cannot be reached. Nothing was written."
-        return Failed(Cause.UNAVAILABLE, text, (self._recent() or last).str())
 
     def _recent(self) -> KafkaError | None:
         return self._latest if time.monotonic() - self._latest_at < _ERROR_MEMORY_S else None

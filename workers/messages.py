@@ -1,6 +1,6 @@
 """What web workers, the supervisor and the producers say to each other."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from enum import StrEnum
 from typing import TypeAlias
 
@@ -11,9 +11,15 @@ UNKNOWN = -1
 NO_LIMIT = 2**63 - 1
 UNKNOWN_OUTCOME = "The outcome is unknown: some records may be stored."
 
-#: How long Kafka has to let a new client in on a reload, and how long the whole reload may take.
-LOGIN_CHECK_S = 4.0
-RECONFIGURE_S = 2 * LOGIN_CHECK_S + 2
+#: How long a new client may take to connect and log in, unless it reports an error.
+CONNECT_S = 30.0
+#: How long a reload may take.
+RECONFIGURE_S = CONNECT_S + 15
+#: How long a stopping producer goes on delivering.
+DRAIN_S = 10.0
+
+#: How much of a cap one sender or one topic may fill.
+SHARE = 0.75
 
 #: A partition, a first offset and a number of records. Unknown ones are UNKNOWN.
 Span: TypeAlias = tuple[int, int, int]
@@ -24,7 +30,6 @@ class PoolConfig(msgspec.Struct, frozen=True):
     producer: dict[str, str]
     admin: dict[str, str]
     producers: int
-    max_block_s: float
     delivery_timeout_s: float
     metadata_timeout_s: float
     retry_window_s: float
@@ -50,15 +55,16 @@ class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
     headers: list[tuple[str, bytes | None]] | None = None
     #: Zero means now.
     timestamp_ms: int = 0
+    #: What the client sent for a run of one record, if the value is different on each attempt.
+    #: A quarantine entry holds its time of arrival, for example.
+    sent_value: bytes | None = None
 
 
-class Retry(msgspec.Struct, frozen=True, array_like=True):
-    """Makes a batch safe to send again."""
+class IdempotencyKey(msgspec.Struct, frozen=True, array_like=True):
+    """The digests of what names a batch, and of what it holds."""
 
-    key: bytes
-    digest: bytes
-    #: Handed back with the first outcome, so that a repeat gets the first reply.
-    memo: bytes
+    name: bytes
+    content: bytes
 
 
 class Produce(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -67,20 +73,35 @@ class Produce(msgspec.Struct, frozen=True, tag=True, array_like=True):
     size_bytes: int
     #: The size limit of the batch's topics, which Kafka applies to whole produce requests.
     limit_bytes: int
-    retry: Retry | None = None
-    #: A `time.monotonic()` reading after which the batch is dropped rather than started.
-    start_by: float = 0.0
-    #: Whether the outcome should hold the broker's time for each run of one record.
-    wants_timestamps: bool = False
+    #: The number of partitions of each of those topics.
+    partition_counts: dict[str, int] = {}
+    #: Names the sender and the topic that it posts to. A batch takes over records only from
+    #: earlier ones with the same origin, and one that has none takes over nothing.
+    origin: bytes = b""
+    #: Whether the next batch may take these records over even if this one gets its 200.
+    may_be_repeated: bool = False
+    #: Whether the topic is compacted, so that a key's later records replace its earlier ones.
+    is_compacted: bool = False
+    idempotency_key: IdempotencyKey | None = None
+    #: What a repeat with that key needs, beside the offsets, to get the first reply.
+    cached_reply: bytes = b""
+    #: Whether each run is one record with an answer of its own, which holds the broker's time.
+    answers_each_run: bool = False
     #: If not, a run that lies among others' records gets only its first and last offset.
     wants_offsets: bool = True
+    #: The `time.monotonic()` reading at which the batch is answered, whatever has become of it.
+    reply_by: float = 0.0
 
 
-class Recall(msgspec.Struct, frozen=True, tag=True, array_like=True):
+class LookUp(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """Asks for the outcome of an earlier batch, and writes nothing."""
 
-    retry_key: bytes
-    digest: bytes
+    key: IdempotencyKey
+
+
+class GetBlocks(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    #: The revision of the copy that the asker has.
+    revision: int
 
 
 class ListTopics(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -95,14 +116,28 @@ class Delivered(msgspec.Struct, frozen=True, tag=True, array_like=True):
     """Kafka has acknowledged every record."""
 
     spans: list[Span]
-    #: Set when nothing was written because the batch repeats an earlier one.
-    first_memo: bytes | None = None
+    #: Set when nothing was written because the batch's idempotency key is known.
+    cached_reply: bytes | None = None
     #: One for each run, if the batch asked for them. UNKNOWN where Kafka gave none.
     timestamps_ms: list[int] = []
+    #: How many of the records have had a 200 before, in a batch that `may_be_repeated`.
+    repeated_records: int = 0
 
 
 class NotFound(msgspec.Struct, frozen=True, tag=True, array_like=True):
-    """No batch with this retry key is stored or in flight."""
+    """No batch with this idempotency key is stored or in flight."""
+
+
+class Blocks(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    """The gateway's copy of the block list."""
+
+    revision: int
+    #: The last value of each key in the topic. None if the asker has this revision already.
+    records: dict[bytes, bytes] | None
+    #: When Kafka last confirmed the copy, by `time.monotonic()`. None if it never has.
+    confirmed_at: float | None
+    #: Why the last attempt to read the topic failed, if it did.
+    error: str | None = None
 
 
 class Partition(msgspec.Struct, frozen=True, array_like=True, gc=False):
@@ -165,9 +200,25 @@ class PoolStartError(Exception):
     """One line that says which setting the pool could not honour."""
 
 
-def producer_for(retry_key: bytes, producers: int) -> int:
-    """A repeat must reach the producer that remembers the first attempt."""
-    return int.from_bytes(retry_key[:4]) % producers
+def split_spans(spans: Sequence[Span], sizes: Sequence[int]) -> list[list[Span]]:
+    """Divide consecutive records' spans into groups of these sizes, as far as they reach."""
+    left, groups = list(reversed(spans)), []
+    for wanted in sizes:
+        group: list[Span] = []
+        while wanted and left:
+            partition, offset, records = left.pop()
+            if records > wanted:
+                next_offset = UNKNOWN if offset == UNKNOWN else offset + wanted
+                left.append((partition, next_offset, records - wanted))
+                records = wanted
+            group.append((partition, offset, records))
+            wanted -= records
+        groups.append(group)
+    return groups
+
+
+def count_records(spans: Sequence[Span]) -> int:
+    return sum(records for _, _, records in spans)
 
 
 class PoolError(Exception):
@@ -179,8 +230,8 @@ class PoolError(Exception):
         return self.failure.message
 
 
-Request: TypeAlias = Produce | Recall | ListTopics | GetLimits
-Reply: TypeAlias = Delivered | NotFound | Cluster | TopicLimits | Failed
+Request: TypeAlias = Produce | LookUp | GetBlocks | ListTopics | GetLimits
+Reply: TypeAlias = Delivered | NotFound | Blocks | Cluster | TopicLimits | Failed
 Respond: TypeAlias = Callable[[Delivered | Failed], None]
 
 encode = msgspec.msgpack.Encoder().encode

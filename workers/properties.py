@@ -9,13 +9,20 @@ from msgspec.structs import replace
 
 from workers.messages import PoolConfig
 
-#: librdkafka's own ceiling of 10 s would keep us away from a broker that is back.
-_RECONNECT = {"reconnect.backoff.max.ms": "1000"}
+_CONNECTION = {
+    # librdkafka's own ceiling of 10 s would keep us away from a broker that is back.
+    "reconnect.backoff.max.ms": "1000",
+    # A partition cannot move to its new leader while a request to the old one is unanswered, and
+    # Kafka replaces a stalled leader after 9 s.
+    "socket.timeout.ms": "10000",
+    # Some networks, such as Azure's, silently forget a connection after 240 idle seconds.
+    "connections.max.idle.ms": "180000",
+    "metadata.max.age.ms": "180000",
+}
 _PRODUCER = {
     # Java's limit, which is a little above librdkafka's.
     "message.max.bytes": "1048576",
     "batch.size": "1000000",
-    "linger.ms": "1",
     "socket.nagle.disable": "true",
     "queue.buffering.max.kbytes": "32768",
     "queue.buffering.max.messages": "100000",
@@ -35,11 +42,11 @@ _CONSUMER = {
 
 
 def producer_properties(config: PoolConfig) -> dict[str, Any]:
-    return _RECONNECT | _PRODUCER | config.producer
+    return _CONNECTION | _PRODUCER | config.producer
 
 
 def admin_properties(config: PoolConfig) -> dict[str, Any]:
-    return _RECONNECT | config.admin
+    return _CONNECTION | config.admin
 
 
 def consumer_properties(config: PoolConfig) -> dict[str, Any]:

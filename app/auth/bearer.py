@@ -1,6 +1,5 @@
 """Finds the token in a request, and has it verified."""
 
-from collections.abc import Collection
 from typing import Any
 
 from authlib.oauth2.rfc6749 import (
@@ -15,20 +14,9 @@ from app.auth.errors import TokenMissing, TokenRejected
 from app.auth.sender import Sender
 from app.auth.verifier import Verifier
 from app.config import AuthSettings
+from app.overload.deadline import Deadline
 
 COOKIE = "authorizationBearer"
-
-
-class _Bearer(TokenValidator[Any]):
-    def __init__(self, verifier: Verifier) -> None:
-        super().__init__()
-        self._verifier = verifier
-
-    def authenticate_token(self, token_string: str) -> Sender:
-        return self._verifier.verify(token_string.strip())
-
-    def validate_token(self, token: Any, scopes: Collection[str] | None, request: Any) -> None:
-        """The verifier has raised for a bad token, and the pipeline checks the scope."""
 
 
 class Authenticator:
@@ -36,28 +24,28 @@ class Authenticator:
         self.verifier = Verifier(settings)
         self._settings = settings
         self._protector: ResourceProtector[Any] = ResourceProtector()
-        self._protector.register_token_validator(_Bearer(self.verifier))
+        self._protector.register_token_validator(TokenValidator())
 
-    def sender(self, environ: dict[str, Any]) -> Sender:
+    def sender(self, environ: dict[str, Any], deadline: Deadline | None = None) -> Sender:
         """Raises `TokenMissing`, `TokenRejected` or `KeysUnavailable`."""
         # Flask's header wrappers and authlib's parsing each cost more than the look-up of a
         # known token, so the usual spelling is tried first.
         header = environ.get("HTTP_AUTHORIZATION", "")
         sender = self.verifier.cached(header[7:]) if header.startswith("Bearer ") else None
         if sender is None:
-            try:
-                parsed = JsonRequest("", "", {"Authorization": header})
-                sender = self._protector.validate_request(None, parsed)
-            except MissingAuthorizationError:
-                sender = self._from_cookie(environ)
+            sender = self.verifier.verify(self._token(header, environ), deadline)
         if self._settings.project_from_header and sender.is_radar:
             return sender.as_participant_of(_project(environ))
         return sender
 
-    def _from_cookie(self, environ: dict[str, Any]) -> Sender:
-        if self._settings.allow_cookie and (token := parse_cookie(environ).get(COOKIE)):
-            return self.verifier.verify(token)
-        raise TokenMissing from None
+    def _token(self, header: str, environ: dict[str, Any]) -> str:
+        try:
+            request = JsonRequest("", "", {"Authorization": header})
+            return str(self._protector.parse_request_authorization(request)[1]).strip()
+        except MissingAuthorizationError:
+            if self._settings.allow_cookie and (token := parse_cookie(environ).get(COOKIE)):
+                return token
+            raise TokenMissing from None
 
 
 def _project(environ: dict[str, Any]) -> str:

@@ -33,7 +33,8 @@ def auth_blueprint(authenticator: Authenticator) -> Blueprint:
             return
         is_public = getattr(this_app().view_functions[rule.endpoint], "is_public", None)
         if not (is_public and is_public()):
-            this_g().sender = authenticator.sender(request.environ)
+            g = this_g()
+            g.sender = authenticator.sender(request.environ, g.deadline)
 
     return bp
 

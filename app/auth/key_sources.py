@@ -15,11 +15,12 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from app.auth.errors import KeysUnavailable
-from app.auth.key_fetching import TIMEOUT_S, NotFound, discover_keys, discovery_url, fetch_keys
+from app.auth.key_fetching import NotFound, discover_keys, discovery_url, fetch_keys
 from app.auth.signing_keys import KeySetError, SigningKey, key_from_der
 from app.cache import CacheEntry, RefreshingCache
 from app.config import AuthSettings, ProviderSettings
 from app.fetch import FetchError
+from app.overload.deadline import MAX_WAIT_S, Deadline
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +33,6 @@ _UNKNOWN_SIGNATURE_S = 30.0
 #: How soon a failed fetch is tried again for a request that needs it, and for one that does not.
 _RETRY_S = 1.0
 _BACKGROUND_RETRY_S = 10.0
-_WAIT_S = TIMEOUT_S + 0.5
 _PORTAL_PATH = "/oauth/token_key"
 _NO_KEYS = "the reply has no usable key"
 
@@ -61,7 +61,7 @@ class KeySource:
         self._fetch = fetch
         self._clock = clock
         self._cache: RefreshingCache[None, Keys] = RefreshingCache(
-            self._load, max_age_s=_REFRESH_S, wait_s=_WAIT_S, late=KeySetError(), clock=clock
+            self._load, max_age_s=_REFRESH_S, late=KeySetError(), clock=clock
         )
         self._lock = threading.Lock()
         self._latest_fetch: Future[None] | None = None
@@ -158,27 +158,29 @@ class KeySources:
             source.refresh_if_due()
         return is_published
 
-    def find(self, has_signed: Callable[[SigningKey], bool]) -> SigningKey | None:
+    def find(
+        self, has_signed: Callable[[SigningKey], bool], deadline: Deadline
+    ) -> SigningKey | None:
         """Return the key that made a signature. Raises KeysUnavailable if we cannot know."""
         seen, tried = [source.entry for source in self._sources], set[SigningKey]()
         if key := self._search(has_signed, tried):
             return key
         fetches = map(KeySource.fetch_for_unknown_signature, self._sources, seen)
         try:
-            key = self._search_after(list(filter(None, fetches)), has_signed, tried)
+            key = self._search_after(list(filter(None, fetches)), has_signed, tried, deadline)
         except TimeoutError:
             raise KeysUnavailable from None
         if key is None and not self.healthy:
             raise KeysUnavailable
         return key
 
-    def vouch_for(self, has_signed: Callable[[SigningKey], bool]) -> bool:
+    def vouch_for(self, has_signed: Callable[[SigningKey], bool], deadline: Deadline) -> bool:
         """Say whether a known key made a signature. Only a source's first fetch is waited for."""
         tried = set[SigningKey]()
         with suppress(TimeoutError, KeysUnavailable):
             entries = [(source, source.entry) for source in self._sources]
             first = [source.refresh(e) for source, e in entries if e.value is None and not e.error]
-            return self._search_after(first, has_signed, tried) is not None
+            return self._search_after(first, has_signed, tried, deadline) is not None
         return False
 
     def refresh(self) -> list[Future[None]]:
@@ -212,11 +214,13 @@ class KeySources:
         fetches: list[Future[None]],
         has_signed: Callable[[SigningKey], bool],
         tried: set[SigningKey],
+        deadline: Deadline,
     ) -> SigningKey | None:
         """Search now and after each fetch, so that a slow source does not hold up another."""
-        ended = as_completed(fetches, _WAIT_S)
-        while not (key := self._search(has_signed, tried)) and next(ended, None):
-            pass
+        with deadline.waiting() as timeout_s:
+            ended = as_completed(fetches, timeout_s)
+            while not (key := self._search(has_signed, tried)) and next(ended, None):
+                pass
         return key
 
     def _search(
@@ -243,4 +247,4 @@ def provider_key_sources(provider: ProviderSettings, clock: Clock) -> KeySources
 
 def refresh_all(all_sources: Sequence[KeySources]) -> None:
     """Fetch every source at once, and wait for the outcomes."""
-    wait([fetch for sources in all_sources for fetch in sources.refresh()], _WAIT_S)
+    wait([fetch for sources in all_sources for fetch in sources.refresh()], MAX_WAIT_S)

@@ -31,6 +31,7 @@ from app.auth.radar_tokens import RadarTokens
 from app.auth.sender import Sender
 from app.auth.signing_keys import ALGORITHMS, SigningKey
 from app.config import AuthSettings
+from app.overload.deadline import Deadline
 
 MAX_TOKEN_CHARS = 64 * 1024
 #: This holds about 10,000 of ManagementPortal's tokens.
@@ -108,8 +109,12 @@ class Verifier:
             return known.sender
         return None
 
-    def verify(self, token: str) -> Sender:
-        """Raises `TokenRejected` or `KeysUnavailable`, and nothing else."""
+    def verify(self, token: str, deadline: Deadline | None = None) -> Sender:
+        """Raises `TokenRejected` or `KeysUnavailable`, and nothing else.
+
+        It blocks while the keys are fetched. Without a deadline, it has a new one.
+        """
+        deadline = deadline or Deadline()
         if known := self.cached(token):
             return known
         signature, claims = self._parse(token)
@@ -121,9 +126,9 @@ class Verifier:
         except TokenRejected as rejection:
             # An expired token is the commonest reason why a phone's data is missing.
             holder = reader.holder(claims)
-            rejection.sender = holder if keys.vouch_for(has_signed) else None
+            rejection.sender = holder if keys.vouch_for(has_signed, deadline) else None
             raise
-        key = keys.find(has_signed)
+        key = keys.find(has_signed, deadline)
         if key is None or not keys.still_has(key):
             raise TokenRejected("The token's signature matches no known key")
         sender = reader.sender(claims)

@@ -10,20 +10,18 @@ from app.auth.sender import Sender
 from app.blocks.format import KINDS, read_block, read_key
 from app.codec.binary.stored_key import StoredKey
 from app.errors import CheckFailed, Reason, Unavailable
-from app.overload import cpu as turns
-from app.publish.kafka import Kafka
+from app.overload.deadline import Deadline
+from app.publish.kafka import BlockSource
 from app.publish.model import Submission
 from app.publish.rules import Rule
 from app.publish.topics import Topics
-from workers.topics.reader import KafkaRecord
-from workers.topics.shared import BLOCKS, SharedTopicError
+from workers.messages import Blocks
+from workers.telemetry import metrics
 
 log = logging.getLogger(__name__)
 
-#: A copy that Kafka has not confirmed for this long is not trusted. It outlasts the 9 s in which
-#: a cluster replaces a lost leader.
-MAX_AGE_S = 10.0
-_WAIT_S = 3.0
+#: A copy is used for this long without Kafka's confirmation. After that, posts are refused.
+MAX_AGE_S = 300.0
 _NEVER = -math.inf
 
 
@@ -40,67 +38,48 @@ class BlocksUnavailable(Unavailable):
 
 
 class BlockList:
-    """The follower's thread writes it, and requests read it without a lock."""
+    """One thread replaces the list as a whole, and requests read it without a lock."""
 
-    def __init__(self, kafka: Kafka) -> None:
-        self._kafka = kafka
+    def __init__(self, source: BlockSource) -> None:
+        self._source = source
         #: For each kind and id, the time before which its tokens are stopped.
         self.cutoffs: dict[str, dict[str, float]] = {kind: {} for kind in KINDS}
         self._trusted_until = _NEVER
         self._error: str | None = None
-        self._is_started = False
+        self._is_watching = False
         self._changed = threading.Condition()
-
-    def start(self) -> None:
-        """Begin to follow the topic. A process that only runs a command never does."""
-        with self._changed:
-            if not self._is_started:
-                self._kafka.follow(BLOCKS.name, self)
-                self._is_started = True
-
-    def find(self, kind: str, id_: str) -> float | None:
-        """Return the block's cutoff, which is infinite if it stops everything. It never waits."""
-        return self.cutoffs[kind].get(id_)
 
     def is_current(self) -> bool:
         return time.monotonic() < self._trusted_until
 
-    def require_current(self) -> None:
-        """Wait for a list that is still being read. Raises BlocksUnavailable."""
+    def wait_until_current(self, deadline: Deadline) -> None:
+        """Block while the list is being read for the first time. Raises BlocksUnavailable."""
         if self.is_current():
             return
-        self.start()
-        with turns.released(), self._changed:
-            self._changed.wait_for(lambda: self.is_current() or self._error, _WAIT_S)
+        with deadline.waiting() as timeout_s, self._changed:
+            if not self._is_watching:
+                self._source.watch_blocks(self.update)
+                self._is_watching = True
+            self._changed.wait_for(lambda: self.is_current() or self._error, timeout_s)
         if not self.is_current():
             raise BlocksUnavailable(self._error)
 
-    def apply(self, records: list[KafkaRecord]) -> None:
-        for record in records:
-            if (named := read_key(record.key)) is None:
-                continue
-            kind, id_ = named
-            if record.value is None:
-                self.cutoffs[kind].pop(id_, None)
-            else:
-                self.cutoffs[kind][id_] = read_block(kind, id_, record.value).cutoff
-
-    def reset(self) -> None:
-        self._trusted_until = _NEVER
-        self.cutoffs = {kind: {} for kind in KINDS}
-
-    def caught_up(self, as_of: float) -> None:
-        with self._changed:
-            self._trusted_until, self._error = as_of + MAX_AGE_S, None
-            self._changed.notify_all()
-
-    def fell_behind(self, error: SharedTopicError) -> None:
-        if self.is_current():
-            return
-        if self._error is None:
+    def update(self, blocks: Blocks) -> None:
+        if blocks.records is not None:
+            cutoffs: dict[str, dict[str, float]] = {kind: {} for kind in KINDS}
+            for key, value in blocks.records.items():
+                if named := read_key(key):
+                    cutoffs[named[0]][named[1]] = read_block(*named, value).cutoff
+            self.cutoffs = cutoffs
+        if blocks.confirmed_at is not None:
+            self._trusted_until = blocks.confirmed_at + MAX_AGE_S
+            age_s = time.monotonic() - blocks.confirmed_at
+            metrics.record("blocks_confirmed_timestamp_seconds", time.time() - age_s)
+        error = None if self.is_current() else blocks.error
+        if error and not self._error:
             log.error("Posts are refused until the block list can be read. %s", error)
         with self._changed:
-            self._error = str(error)
+            self._error = error
             self._changed.notify_all()
 
     def check_token(self, sender: Sender) -> None:
@@ -148,20 +127,19 @@ class NotBlocked(Rule):
         self._blocks = blocks
         self._topics = topics
 
-    def check_sender(self, sender: Sender, topic: str) -> None:
-        if not self._blocks.is_current():
-            self._blocks.start()
+    def check_sender(self, submission: Submission) -> None:
+        try:
+            self._blocks.wait_until_current(submission.deadline)
+        except BlocksUnavailable:
             # If Kafka is down or refuses our login, that is the more useful thing to report.
-            self._topics.cluster(fresh=True)
-            self._blocks.require_current()
-        self._blocks.check_token(sender)
+            self._topics.cluster(submission.deadline)
+            raise
+        self._blocks.check_token(submission.sender)
 
     def check_key(self, submission: Submission, key: StoredKey | None) -> None:
         if key is None or key.fields is None:
             return
-        # Taken first, since a list that is reset just after the check would be empty.
         sender, cutoffs = submission.sender, self._blocks.cutoffs
-        self._blocks.require_current()
         if not any(cutoffs.values()):
             return
         for kind, field in (("user", "userId"), ("source", "sourceId"), ("project", "projectId")):

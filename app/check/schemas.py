@@ -14,6 +14,7 @@ from app.check.finding import Finding, Level, listed
 from app.codec.errors import Unmappable
 from app.codec.schema.mapping import plan_mapping
 from app.config import Settings
+from app.overload.deadline import Deadline
 from app.publish.topics import is_public
 from app.registry.catalog import Catalog, Version
 from app.registry.client import RegistryClient
@@ -103,9 +104,9 @@ def _try_version(
 ) -> _Verdict:
     try:
         # JSON names its schema by id, and a RecordSet by version.
-        route = catalog.route(subject, schema_id, time.monotonic())
+        route = catalog.route(subject, schema_id, time.monotonic(), Deadline())
         with suppress(UnknownSchema):
-            catalog.route(subject, Version(number), time.monotonic(), as_sent=True)
+            catalog.route(subject, Version(number), time.monotonic(), Deadline(), as_sent=True)
     except _SCHEMA_ERRORS as error:
         # A registry may hold schemas of other formats, which were never meant for the gateway.
         is_expected = deleted or isinstance(error, UnknownSchema)

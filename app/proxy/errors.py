@@ -1,6 +1,6 @@
 """What can be wrong with a request before its body is understood."""
 
-from app.errors import CheckFailed, Reason, Unavailable
+from app.errors import CheckFailed, Reason
 
 
 class BadRequest(CheckFailed):
@@ -15,10 +15,6 @@ class BrokenBody(CheckFailed):
 
 class UploadTimeout(CheckFailed):
     check = Reason.UPLOAD_TIMEOUT
-
-
-class ClientGone(Unavailable):
-    check = Reason.CLIENT_GONE
 
 
 class EmptyStream(CheckFailed):

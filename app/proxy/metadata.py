@@ -6,11 +6,19 @@ from flask import Response, request
 
 from app.auth.blueprint import current_sender, public
 from app.auth.errors import Forbidden
-from app.context import services
 from app.proxy import media
 from app.proxy.blueprint import bp, current_media, media_types
+from app.proxy.context import current_deadline, services
 from app.proxy.replies import json_reply
+from app.publish.topics import Topics
 from workers.messages import Cluster, Partition
+
+
+def _topics() -> Topics:
+    """A description must be current, so it fails while Kafka cannot list its topics."""
+    topics = services().pipeline.topics
+    topics.cluster(current_deadline())
+    return topics
 
 
 def _reply(body: object) -> Response:
@@ -32,13 +40,14 @@ def _require_visible(topic: str) -> None:
 
 def _describe_all(topic: str) -> list[dict[str, Any]]:
     _require_visible(topic)
-    return [_describe(*item) for item in services().pipeline.topics.partitions(topic).items()]
+    partitions = _topics().partitions(topic, current_deadline())
+    return [_describe(*item) for item in partitions.items()]
 
 
 def _cluster() -> Cluster:
     if not current_sender().may_see_cluster:
         raise Forbidden("No rule lets this token write to any topic")
-    return services().pipeline.topics.cluster()
+    return services().pipeline.topics.cluster(current_deadline())
 
 
 @bp.get("/")
@@ -52,7 +61,7 @@ def root() -> Response:
 @public(when=lambda: not services().settings.auth.authorize_list_topics)
 @media_types()
 def list_topics() -> Response:
-    names = services().pipeline.topics.names()
+    names = services().pipeline.topics.names(current_deadline())
     if services().settings.auth.authorize_list_topics:
         names = list(filter(current_sender().may_see, names))
     return _reply(names)
@@ -74,7 +83,7 @@ def list_partitions(topic: str) -> Response:
 @media_types()
 def get_partition(topic: str, partition: int) -> Response:
     _require_visible(topic)
-    return _reply(_describe(partition, services().pipeline.topics.partition(topic, partition)))
+    return _reply(_describe(partition, _topics().partition(topic, partition, current_deadline())))
 
 
 @bp.get("/brokers")

@@ -8,6 +8,8 @@ _reported_health: dict[str, bool] = {}
 
 
 def count_request(gateway: Services, route: str, status: int, seconds: float) -> None:
+    if not is_on():
+        return
     record("requests", 1, route, str(status))
     record("request_seconds", seconds, route)
     health = {

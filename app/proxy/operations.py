@@ -1,28 +1,24 @@
 """The health routes, and the hooks that time, log and count every request."""
 
-import re
 import time
 
 from flask import Blueprint, Response
 
 from app.auth.blueprint import public
-from app.context import Trace, connection, new_request_id, services
 from app.current import this_g, this_request
 from app.errors import Unavailable
+from app.proxy.context import current_deadline, new_deadline, new_trace, services
 from app.proxy.metrics import count_request
 from app.proxy.request_log import log_request
 from workers.messages import PoolError
-from workers.telemetry import metrics
-
-_REQUEST_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 bp = Blueprint("ops", __name__)
 
 
 def _kafka_report(status_when_down: int) -> Response:
     try:
-        services().pipeline.topics.cluster(fresh=True)
-        services().blocks.require_current()
+        services().pipeline.topics.cluster(current_deadline(), fresh=True)
+        services().blocks.wait_until_current(current_deadline())
         state, status = "UP", 200
     except (PoolError, Unavailable):
         state, status = "DOWN", status_when_down
@@ -53,11 +49,9 @@ def live() -> Response:
 
 @bp.before_app_request
 def _begin() -> None:
-    environ, now = this_request().environ, time.monotonic()
-    given = environ.get("HTTP_X_REQUEST_ID", "")
-    request_id = given if _REQUEST_ID.fullmatch(given) else new_request_id()
-    arrived_at = client.arrived_at if (client := connection(environ)) else now
-    this_g().trace = Trace(request_id, arrived_at, queued_s=now - arrived_at)
+    g = this_g()
+    trace = g.trace = new_trace(this_request().environ)
+    g.deadline = new_deadline(trace.queued_s)
 
 
 @bp.after_app_request
@@ -71,8 +65,7 @@ def _report(reply: Response) -> Response:
     def finish() -> None:
         trace, status = g.trace, reply.status_code
         log_request(trace, g.get("sender"), request.environ, route, topic, status)
-        if metrics.is_on():
-            count_request(gateway, route, status, time.monotonic() - trace.started_at)
+        count_request(gateway, route, status, time.monotonic() - trace.started_at)
 
     if reply.is_streamed:
         reply.call_on_close(finish)

@@ -13,8 +13,8 @@ from werkzeug.exceptions import HTTPException, MethodNotAllowed
 
 from app.auth.errors import TokenRejected
 from app.auth.sender import Sender
-from app.context import services, trace_outcome
 from app.errors import Reason, error_body
+from app.proxy.context import services, trace_outcome
 from app.proxy.media import JSON
 from app.proxy.upload import discard_body
 from app.publish.model import Outcome, Owner, QuarantinedRecord

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from app.auth.sender import Sender
-from app.context import Trace
+from app.proxy.context import Trace
 from app.terminal import printable
 from workers.telemetry.log import log_request_line
 

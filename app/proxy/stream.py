@@ -15,15 +15,24 @@ from msgspec.structs import replace
 from app.auth.blueprint import current_sender
 from app.codec.json.envelope import BOM
 from app.codec.json.splitter import Splitter
-from app.context import connection, current_trace, services, trace_outcome, trace_waits
 from app.errors import Reason, Unavailable
 from app.overload.caps import Slot
 from app.proxy import media
 from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.codings import decoded
+from app.proxy.context import (
+    connection,
+    cpu_permit,
+    current_deadline,
+    current_trace,
+    new_deadline,
+    services,
+    trace_outcome,
+    trace_waits,
+)
 from app.proxy.errors import BadRequest, EmptyStream
 from app.proxy.replies import refused_early
-from app.proxy.upload import ReadDeadline, pieces
+from app.proxy.upload import UploadLimit, pieces
 from app.publish.model import Outcome, Submission
 from app.publish.pipeline import Prepared
 from app.publish.refusal import Refusal
@@ -35,6 +44,8 @@ _MAX_DURATION_S = 24 * 3600.0
 _IDLE_S = 300.0
 #: A stream may never end by itself, so a stopping worker gives it only this long.
 _STOP_WITHIN_S = 5.0
+#: No topic has this name.
+_ALL_STREAMS = "all streams"
 _RECORDS_IN_FLIGHT = 1000
 _BYTES_IN_FLIGHT = 1024 * 1024
 
@@ -43,12 +54,14 @@ _BYTES_IN_FLIGHT = 1024 * 1024
 @media_types(takes=media.JSON_TYPES, gives=(media.JSON,))
 def produce_stream(cluster: str, topic: str) -> Response:
     gateway, sender = services(), current_sender()
-    slot = gateway.admission.enter(sender.identity, topic, current_trace().queued_s, is_stream=True)
+    submission = Submission(topic, sender, current_trace().request_id, deadline=current_deadline())
+    # A stream can be idle for minutes, so all streams together get only the share of one topic.
+    slot = gateway.caps.enter(sender.identity, _ALL_STREAMS)
     try:
-        gateway.pipeline.admit(sender, topic)
+        gateway.pipeline.admit(submission)
         if "HTTP_IDEMPOTENCY_KEY" in request.environ:
             raise BadRequest("A stream cannot be repeated safely; send no Idempotency-Key")
-        stream = _Stream(Submission(topic, sender, current_trace().request_id), slot, cluster)
+        stream = _Stream(submission, slot, cluster)
         body = stream.open(current_media().coding)
     except BaseException:
         slot.close()
@@ -70,20 +83,19 @@ class _Stream:
         self._slot = slot
         self._cluster = cluster
         self._pending: list[Prepared] = []
-        self._kafka_s = 0.0
+        #: Each group of records that goes to Kafka together has a deadline of its own.
+        self._deadline = submission.deadline
         self._ends_at = math.inf
 
     def open(self, coding: str | None) -> Iterator[bytes]:
         """Wait for the body to begin, since an empty one is refused before the 200."""
-        deadline = ReadDeadline(
-            total_s=_MAX_DURATION_S, idle_s=_IDLE_S, check=self._check_may_go_on
-        )
-        sent = pieces(self._environ, deadline, math.inf)
+        limit = UploadLimit(total_s=_MAX_DURATION_S, idle_s=_IDLE_S, check=self._check_may_go_on)
+        sent = pieces(self._environ, limit, math.inf)
         body = decoded(sent, coding, self._server.max_request_bytes, self._slot.charge)
         for piece in body:
             if piece.removeprefix(BOM).strip():
                 return chain([piece], body)
-            deadline.left_s()
+            limit.left_s()
         raise EmptyStream("The body holds no record")
 
     def answers(self, body: Iterator[bytes]) -> Iterator[bytes]:
@@ -109,9 +121,9 @@ class _Stream:
             yield self._flush() + self._entry(refused_early(Refusal.of(error)), None)
 
     def _prepare_some(self, submission: Submission, texts: Iterator[bytes]) -> bool:
-        """Prepare records in one turn on the CPU. Return whether it stopped with enough to send."""
-        size_bytes = 0
-        with self._slot.cpu_turn(time.monotonic() + self._server.request_timeout_s):
+        """Prepare records with one CPU permit. Return whether it stopped with enough to send."""
+        size_bytes, submission = 0, replace(submission, deadline=self._deadline)
+        with cpu_permit(self._deadline):
             for text in texts:
                 source = partial(decode_stream_record, text, submission.topic)
                 prepared = self._gateway.pipeline.prepare(submission, source)
@@ -134,10 +146,9 @@ class _Stream:
 
     def _flush(self) -> bytes:
         pending, self._pending, began = self._pending, [], time.monotonic()
-        deadline = began + self._server.request_timeout_s
-        outcomes = self._gateway.pipeline.deliver(pending, deadline, timestamps=True)
-        self._kafka_s += time.monotonic() - began
-        trace_waits(self._slot.queued_s, self._kafka_s)
+        outcomes = self._gateway.pipeline.deliver_each(pending, self._deadline)
+        self._deadline = new_deadline()
+        trace_waits(0.0, time.monotonic() - began)
         return b"".join(
             self._entry(replace(outcome, records=1), each.batch.runs[0] if each.batch else None)
             for each, outcome in zip(pending, outcomes, strict=True)

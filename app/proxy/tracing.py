@@ -16,7 +16,7 @@ from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter, Spa
 from opentelemetry.trace import Span, SpanContext, Status
 
 from app.config.telemetry import EXPORTERS
-from app.context import Trace
+from app.proxy.context import Trace
 
 _OWN_PREFIX = "sluicegate."
 #: The names of both generations of the semantic conventions.

@@ -1,5 +1,6 @@
 """The one reader of request bodies: within limits of size and time, and only to a clean end."""
 
+import math
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -9,22 +10,22 @@ from typing import Any
 from gunicorn.http.errors import ParseException
 
 from app.config import ServerSettings
-from app.context import connection
 from app.errors import CheckFailed
 from app.overload.caps import Slot
 from app.proxy.codings import decoded, too_large
+from app.proxy.context import connection
 from app.proxy.errors import BadRequest, BrokenBody, UploadTimeout
 
 _PIECE_BYTES = 256 * 1024
 _MIN_HELD_PIECE_BYTES = 1024
-_IDLE_S = 20.0
-#: The body of a refused request is read if it comes this quickly and is this small.
+#: An upload is taken for as long as some of it arrives within this time.
+IDLE_S = 20.0
+#: The body of a refused request is read if it comes this quickly.
 _DISCARD_S = 0.1
-_MAX_DISCARDED_BYTES = 1024 * 1024
 _STARTED = "sluicegate.upload_started"
 
 
-class ReadDeadline:
+class UploadLimit:
     """Decides how long a read waits for the client. It is a connection's `read_timeout`."""
 
     def __init__(
@@ -34,10 +35,10 @@ class ReadDeadline:
         self._total_s = total_s
         self._idle_s = idle_s
         self._check = check
-        self._deadline = time.monotonic() + total_s
+        self._ends_at = time.monotonic() + total_s
 
     def left_s(self) -> float:
-        if (left_s := self._deadline - time.monotonic()) <= 0:
+        if (left_s := self._ends_at - time.monotonic()) <= 0:
             raise UploadTimeout(f"The upload took more than {self._total_s:g} s")
         return left_s
 
@@ -51,14 +52,14 @@ class ReadDeadline:
         return min(1.0, timeout_s)
 
 
-def pieces(environ: dict[str, Any], deadline: ReadDeadline, max_bytes: float) -> Iterator[bytes]:
+def pieces(environ: dict[str, Any], limit: UploadLimit, max_bytes: float) -> Iterator[bytes]:
     """Yield the body's bytes as they arrive."""
     environ[_STARTED] = True
     declared = _declared_bytes(environ)
     if declared is not None and declared > max_bytes:
         raise too_large(max_bytes)
     if client := connection(environ):
-        client.read_timeout = deadline
+        client.read_timeout = limit
     stream, received = environ["wsgi.input"], 0
     while received != declared:
         try:
@@ -72,7 +73,7 @@ def pieces(environ: dict[str, Any], deadline: ReadDeadline, max_bytes: float) ->
         received += len(piece)
         if received > max_bytes:
             raise too_large(max_bytes)
-        deadline.left_s()
+        limit.left_s()
         yield piece
 
 
@@ -81,9 +82,9 @@ def read_body(environ: dict[str, Any], slot: Slot, settings: ServerSettings) -> 
 
     It stays in pieces, since hundreds of growing buffers would leave the heap full of holes.
     """
-    deadline = ReadDeadline(total_s=settings.upload_timeout_s or float("inf"), idle_s=_IDLE_S)
+    limit = UploadLimit(total_s=settings.upload_timeout_s or math.inf, idle_s=IDLE_S)
     sent: list[bytes] = []
-    for piece in pieces(environ, deadline, settings.max_request_bytes):
+    for piece in pieces(environ, limit, settings.max_request_bytes):
         slot.charge(len(piece))
         is_last_small = sent and len(sent[-1]) < _MIN_HELD_PIECE_BYTES
         sent.append(sent.pop() + piece if is_last_small else piece)
@@ -108,11 +109,12 @@ def discard_body(environ: dict[str, Any]) -> None:
     """Read an unread body if that is quick, so that the connection can serve another request.
 
     The web worker discards any rest without a thread, so a client always gets to read its refusal.
+    gunicorn's own draining would let anybody, even with no token, hold a thread for 5 s.
     """
     if _STARTED not in environ:
-        deadline = ReadDeadline(total_s=_DISCARD_S, idle_s=_DISCARD_S)
+        limit = UploadLimit(total_s=_DISCARD_S, idle_s=_DISCARD_S)
         with suppress(CheckFailed):
-            deque(pieces(environ, deadline, _MAX_DISCARDED_BYTES), maxlen=0)
+            deque(pieces(environ, limit, math.inf), maxlen=0)
 
 
 def _declared_bytes(environ: dict[str, Any]) -> int | None:

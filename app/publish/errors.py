@@ -1,6 +1,6 @@
 """Why the pipeline refuses a batch, beyond what the codec, the registry and the rules find."""
 
-from app.errors import CheckFailed, Reason, Unavailable
+from app.errors import CheckFailed, Reason
 
 
 class UnknownTopic(CheckFailed):
@@ -17,13 +17,6 @@ class SchemaNotNamed(CheckFailed):
     def __init__(self, side: str) -> None:
         super().__init__(f"The body has neither a numeric {side}_schema_id nor a {side}_schema")
         self.path = f"{side}_schema_id"
-
-
-class OutOfTime(Unavailable):
-    check = Reason.REQUEST_TIMEOUT
-
-    def __init__(self) -> None:
-        super().__init__("The request outlasted server.requestTimeout. Nothing was written.")
 
 
 class Rehearsed(CheckFailed):

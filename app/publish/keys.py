@@ -11,6 +11,7 @@ from app.codec.errors import InvalidRecord
 from app.codec.json.encoder import Encoder, decode_text
 from app.codec.schema.types import NO_DEFAULT, Record, null_of
 from app.codec.stats import ConversionStats, ReadOptions
+from app.overload.deadline import Deadline
 from app.publish.model import Owner
 from app.registry.catalog import Catalog
 
@@ -44,11 +45,13 @@ def record_set_key(
     return _encode(encoder, text, "key", options, default_project)
 
 
-def quarantined_key(catalog: Catalog, data: bytes, *, is_string: bool) -> StoredKey:
+def quarantined_key(
+    catalog: Catalog, data: bytes, deadline: Deadline | None = None, *, is_string: bool
+) -> StoredKey:
     """Read a key that already has its stored form."""
     if is_string:
         return StoredKey(data, None)
-    return read_stored_key(catalog.by_id(key_schema_id(data)).schema, data)
+    return read_stored_key(catalog.by_id(key_schema_id(data), deadline).schema, data)
 
 
 def _encode(

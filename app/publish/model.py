@@ -4,7 +4,6 @@ A source decodes a request into a `Batch`. With the `Submission` that says who s
 pipeline turns that into an `EncodedBatch` for Kafka, and reports one `Outcome`.
 """
 
-import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import Enum, auto
@@ -15,11 +14,11 @@ from msgspec import Raw, Struct, field
 from app.auth.sender import Sender
 from app.codec.json.envelope import Header
 from app.codec.stats import NO_STATS, ConversionStats
-from app.publish.errors import OutOfTime
+from app.overload.deadline import Deadline
 from app.publish.refusal import Refusal
 from app.registry.catalog import SchemaName
 from app.registry.client import Registered
-from workers.messages import Run, Span
+from workers.messages import IdempotencyKey, Run, Span
 
 #: What Python takes to hold one record, beyond its bytes.
 RECORD_OVERHEAD_BYTES = 160
@@ -27,18 +26,12 @@ RECORD_OVERHEAD_BYTES = 160
 
 class Budget(Protocol):
     def charge(self, size_bytes: int) -> None:
-        """Account for memory that is about to be taken, or give some back. Raises Overloaded."""
+        """Account for memory that is about to be taken, or give some back. Raises CapReached."""
 
 
 class _Unlimited:
     def charge(self, size_bytes: int) -> None:
         """A command that runs alone shares its memory with nobody."""
-
-
-class RetryKey(Struct, frozen=True):
-    #: Digests of what names the batch, and of what it holds.
-    name: bytes
-    content: bytes
 
 
 class Submission(Struct, frozen=True):
@@ -48,10 +41,12 @@ class Submission(Struct, frozen=True):
     sender: Sender
     request_id: str = ""
     budget: Budget = _Unlimited()
-    #: Both are `time.monotonic()` readings.
+    #: A `time.monotonic()` reading.
     received_at: float = field(default_factory=time.monotonic)
-    deadline: float = math.inf
-    retry_key: RetryKey | None = None
+    deadline: Deadline = field(default_factory=Deadline)
+    idempotency_key: IdempotencyKey | None = None
+    #: Whether a later batch that begins with these records repeats them, even after their 200.
+    may_be_repeated: bool = False
     #: Whether invalid values go to the quarantine topic, if there is one.
     may_quarantine: bool = False
     #: Run every check, and write nothing.
@@ -62,10 +57,6 @@ class Submission(Struct, frozen=True):
     wants_offsets: bool = True
     #: Drop unknown members, whatever the topic's settings say.
     drop_unknown: bool = False
-
-    def check_deadline(self) -> None:
-        if time.monotonic() > self.deadline:
-            raise OutOfTime
 
 
 class Owner(Struct, frozen=True):
@@ -192,3 +183,5 @@ class Outcome(Struct, frozen=True):
     timestamp_ms: int | None = None
     #: Whether the batch repeats a stored one, so that nothing was written.
     repeated: bool = False
+    #: How many of its first records repeat an earlier batch that had its 200.
+    repeated_records: int = 0

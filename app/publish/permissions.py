@@ -6,7 +6,6 @@ import threading
 from cachetools import TTLCache
 
 from app.auth.errors import Forbidden
-from app.auth.sender import Sender
 from app.codec.binary.stored_key import StoredKey
 from app.publish.model import Submission
 from app.publish.rules import Rule
@@ -26,8 +25,8 @@ class Permissions(Rule):
         )
         self._lock = threading.Lock()
 
-    def check_sender(self, sender: Sender, topic: str) -> None:
-        sender.require_topic(topic)
+    def check_sender(self, submission: Submission) -> None:
+        submission.sender.require_topic(submission.topic)
 
     def check_key(self, submission: Submission, key: StoredKey | None) -> None:
         sender, fields = submission.sender, key.fields if key else None

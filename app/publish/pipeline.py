@@ -15,14 +15,13 @@ from msgspec.structs import replace
 
 from app.auth.sender import Sender
 from app.config import Settings
-from app.overload import cpu as turns
+from app.overload.deadline import Deadline
 from app.publish.errors import Rehearsed
 from app.publish.kafka import Sink
 from app.publish.model import (
     EncodedBatch,
     Outcome,
     QuarantinedRecord,
-    RetryKey,
     Source,
     Submission,
 )
@@ -31,7 +30,17 @@ from app.publish.refusal import Refusal, log_unexpected
 from app.publish.rules import Rule
 from app.publish.topics import Topics
 from app.registry.catalog import Catalog
-from workers.messages import NO_LIMIT, UNKNOWN, Delivered, PoolError, Produce, Retry, Run, Span
+from workers.messages import (
+    NO_LIMIT,
+    UNKNOWN,
+    Delivered,
+    IdempotencyKey,
+    PoolError,
+    Produce,
+    Run,
+    count_records,
+    split_spans,
+)
 
 #: Told of every outcome, on the request's thread. It must not block.
 Observer: TypeAlias = Callable[[Outcome], None]
@@ -46,7 +55,7 @@ class Prepared(Struct, frozen=True):
 
 
 class _FirstReply(Struct, frozen=True, array_like=True):
-    """What is remembered with a retry key, beside the offsets."""
+    """What is remembered with an idempotency key, beside the offsets."""
 
     key_schema_id: int | None
     value_schema_id: int | None
@@ -70,27 +79,33 @@ class Pipeline:
         self._rules = rules
         self._observers = observers
 
-    def admit(self, sender: Sender, topic: str) -> None:
+    def admit(self, submission: Submission) -> None:
         """Raise unless this sender may write to this topic at all. It needs no body."""
         for rule in self._rules:
-            rule.check_sender(sender, topic)
-        self.topics.partitions(topic)
+            rule.check_sender(submission)
+        self.topics.partitions(submission.topic, submission.deadline)
+
+    def find_repeat(self, submission: Submission) -> Prepared | None:
+        """Return the first outcome, if the batch's idempotency key is known. This blocks.
+
+        A repeat gets its first reply even if its records would be refused today. Raises PoolError.
+        """
+        # Another gateway may have stored this batch, but its 200 must not come from a rehearsal.
+        if not submission.idempotency_key or self._settings.server.rehearsal:
+            return None
+        with submission.deadline.waiting() as timeout_s:
+            first = self._sink.look_up(_origin(submission), submission.idempotency_key, timeout_s)
+        if first is None:
+            return None
+        outcome = Outcome(submission.topic, submission.sender, topic_exists=True)
+        return Prepared(submission, _as_repeat(outcome, first))
 
     def prepare(self, submission: Submission, source: Source) -> Prepared:
-        if self._settings.server.rehearsal:
-            # Another gateway may have stored this batch, but its 200 must not come from here.
-            submission = replace(submission, retry_key=None)
+        """This blocks if a schema, a topic's settings or the block list has to be fetched."""
         work = Preparation(submission, self._settings, self.catalog, self.topics, self._rules)
         try:
-            self.admit(submission.sender, submission.topic)
-            # A repeat gets its first reply even if its records would be refused today.
-            if key := submission.retry_key:
-                with turns.released():
-                    first = self._sink.recall(key.name, key.content, submission.deadline)
-                if first:
-                    return Prepared(submission, _as_repeat(work.outcome(), first))
+            self.admit(submission)
             batch = work.encode(source())
-            submission.check_deadline()
             for rule in self._rules if batch.runs else ():
                 rule.check_batch(submission, batch)
             if self._settings.server.rehearsal:
@@ -100,20 +115,18 @@ class Pipeline:
         is_written = batch.runs and not submission.dry_run
         return Prepared(submission, work.outcome(), batch if is_written else None)
 
-    def deliver(
-        self, prepared: Sequence[Prepared], deadline: float, *, timestamps: bool = False
-    ) -> list[Outcome]:
-        """Hand the batches to Kafka together, and return the outcome of each."""
-        writes = [each for each in prepared if each.batch]
-        written = iter(self._write(writes, deadline, timestamps) if writes else ())
-        outcomes = []
-        for each in prepared:
-            outcomes.append(outcome := next(written) if each.batch else each.outcome)
-            if each.batch and (outcome.refusal or outcome.repeated):
-                for rule in self._rules:
-                    rule.undo_batch(each.submission, each.batch)
-            self.report(outcome)
-        return outcomes
+    def withdraw(self, prepared: Prepared, refusal: Refusal) -> Prepared:
+        """Refuse a batch after all, before it is delivered."""
+        self._undo(prepared)
+        return Prepared(prepared.submission, replace(prepared.outcome, refusal=refusal))
+
+    def deliver(self, prepared: Prepared) -> Outcome:
+        """Block until Kafka has the whole batch, or its deadline has passed."""
+        return self._deliver([prepared], prepared.submission.deadline, is_each_own=False)[0]
+
+    def deliver_each(self, records: Sequence[Prepared], deadline: Deadline) -> list[Outcome]:
+        """Hand batches of one record to Kafka together, and return the outcome of each. Blocks."""
+        return self._deliver(records, deadline, is_each_own=True)
 
     def report(self, outcome: Outcome) -> None:
         """Tell the observers. The routes also call this for what they refuse before `prepare`."""
@@ -124,99 +137,120 @@ class Pipeline:
                 # Kafka may have the records by now, so the reply has to go out regardless.
                 log_unexpected(error)
 
-    def _write(self, writes: list[Prepared], deadline: float, timestamps: bool) -> list[Outcome]:
-        batches = [each.batch for each in writes if each.batch]
-        refusal, spans, times = None, [], []
-        try:
-            message = self._message(writes[0], batches, timestamps)
-            delivered = self._sink.produce(message, deadline)
-        except PoolError as error:
-            refusal = Refusal.of(error)
-            spans, times = error.failure.spans, error.failure.timestamps_ms
-        except Exception as error:
-            refusal = Refusal.of(error)
-        else:
-            if delivered.first_memo is not None:
-                return [_as_repeat(writes[0].outcome, delivered)]
-            spans, times = delivered.spans, delivered.timestamps_ms
-        outcomes, first_run, left = [], 0, spans[::-1]
-        for each, batch in zip(writes, batches, strict=True):
-            own = _take_spans(left, batch.records)
-            is_stored = not refusal or (own and all(span[0] != UNKNOWN for span in own))
-            outcome = replace(
-                each.outcome,
-                refusal=None if is_stored else refusal,
-                spans=own,
-                timestamp_ms=times[first_run] if times else None,
-            )
-            outcomes.append(outcome)
-            first_run += len(batch.runs)
+    def _deliver(
+        self, prepared: Sequence[Prepared], deadline: Deadline, *, is_each_own: bool
+    ) -> list[Outcome]:
+        writes = [each for each in prepared if each.batch]
+        written = iter(self._write(writes, deadline, is_each_own) if writes else ())
+        outcomes = []
+        for each in prepared:
+            outcomes.append(outcome := next(written) if each.batch else each.outcome)
+            if outcome.refusal or outcome.repeated:
+                self._undo(each)
+            self.report(outcome)
         return outcomes
 
-    def _message(self, first: Prepared, batches: list[EncodedBatch], timestamps: bool) -> Produce:
+    def _undo(self, prepared: Prepared) -> None:
+        if prepared.batch:
+            for rule in self._rules:
+                rule.undo_batch(prepared.submission, prepared.batch)
+
+    def _write(
+        self, writes: list[Prepared], deadline: Deadline, is_each_own: bool
+    ) -> list[Outcome]:
+        refusal, spans, times, repeated = None, [], [], 0
+        try:
+            message = self._message(writes, deadline, is_each_own)
+            with deadline.waiting() as timeout_s:
+                delivered = self._sink.produce(message, timeout_s)
+        except Exception as error:
+            refusal = Refusal.of(error)
+            if isinstance(error, PoolError):
+                spans, times = error.failure.spans, error.failure.timestamps_ms
+        else:
+            if delivered.cached_reply is not None:
+                return [_as_repeat(writes[0].outcome, delivered)]
+            spans, times = delivered.spans, delivered.timestamps_ms
+            repeated = delivered.repeated_records
+        if not is_each_own:
+            # A failed batch never gets a 200, since the pool keeps its records for the resend.
+            return [
+                replace(writes[0].outcome, refusal=refusal, spans=spans, repeated_records=repeated)
+            ]
+        outcomes = []
+        for at, own in enumerate(split_spans(spans, [1] * len(writes))):
+            is_stored = not refusal or (own and own[0][0] != UNKNOWN)
+            outcome = replace(
+                writes[at].outcome,
+                refusal=None if is_stored else refusal,
+                spans=own,
+                timestamp_ms=times[at] if times else None,
+            )
+            outcomes.append(outcome)
+        return outcomes
+
+    def _message(self, writes: list[Prepared], deadline: Deadline, is_each_own: bool) -> Produce:
         """Batches that go together come from one request or command, and share its terms."""
         runs: list[Run] = []
         records = size_bytes = 0
-        for batch in batches:
+        for batch in (each.batch for each in writes if each.batch):
             runs += batch.runs
             records += batch.records
             size_bytes += sum(batch.sizes_bytes)
-        limit_bytes = NO_LIMIT
+        limit_bytes, is_compacted, partition_counts = NO_LIMIT, False, {}
         for topic in {run.topic for run in runs}:
-            limit_bytes = min(limit_bytes, self.topics.limits(topic).limit_bytes)
+            limits = self.topics.limits(topic, deadline)
+            limit_bytes = min(limit_bytes, limits.limit_bytes)
+            is_compacted |= limits.needs_key
+            partition_counts[topic] = len(self.topics.lookup(topic, deadline) or ())
+        submission, key = writes[0].submission, writes[0].submission.idempotency_key
         return Produce(
             runs,
             records,
             size_bytes,
             limit_bytes,
-            _retry(first),
-            wants_timestamps=timestamps,
-            wants_offsets=first.submission.wants_offsets,
+            partition_counts,
+            _origin(submission),
+            submission.may_be_repeated,
+            is_compacted,
+            key,
+            _cached_reply(writes[0].outcome) if key else b"",
+            answers_each_run=is_each_own,
+            wants_offsets=submission.wants_offsets,
         )
 
 
-def retry_key(
+def idempotency_key(
     sender: Sender, topic: str, partition: int | None, body: bytes, given: str | None
-) -> RetryKey:
+) -> IdempotencyKey:
     """Name a batch by the key that its sender gave it, or else by its content."""
     # The default project is part of what is stored, so the same body can mean other records.
     content = _digest(hashlib.sha256(body).digest(), partition, sender.default_project)
-    return RetryKey(_digest(sender.identity, topic, content if given is None else given), content)
+    name = _digest(sender.identity, topic, content if given is None else given)
+    return IdempotencyKey(name, content)
+
+
+def _origin(submission: Submission) -> bytes:
+    return msgpack.encode((submission.sender.identity, submission.topic))
 
 
 def _digest(*parts: object) -> bytes:
     return hashlib.sha256(msgpack.encode(parts)).digest()
 
 
-def _retry(prepared: Prepared) -> Retry | None:
-    key, outcome = prepared.submission.retry_key, prepared.outcome
-    if key is None:
-        return None
+def _cached_reply(outcome: Outcome) -> bytes:
     reply = _FirstReply(outcome.key_schema_id, outcome.value_schema_id, outcome.quarantined)
-    return Retry(key.name, key.content, msgpack.encode(reply))
+    return msgpack.encode(reply)
 
 
 def _as_repeat(outcome: Outcome, first: Delivered) -> Outcome:
-    reply = msgpack.decode(first.first_memo or b"", type=_FirstReply)
+    reply = msgpack.decode(first.cached_reply or b"", type=_FirstReply)
     return replace(
         outcome,
         repeated=True,
-        records=sum(count for _, _, count in first.spans),
+        records=count_records(first.spans),
         key_schema_id=reply.key_schema_id,
         value_schema_id=reply.value_schema_id,
         quarantined=reply.quarantined,
         spans=first.spans,
     )
-
-
-def _take_spans(left: list[Span], wanted: int) -> list[Span]:
-    """Pop the spans of so many records. Only an unknown span can cover several batches."""
-    own = []
-    while wanted and left:
-        partition, offset, count = left.pop()
-        if count > wanted:
-            left.append((partition, offset, count - wanted))
-            count = wanted
-        own.append((partition, offset, count))
-        wanted -= count
-    return own

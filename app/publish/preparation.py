@@ -71,7 +71,7 @@ class Preparation:
         submission = self._submission
         # A partition in the path is checked even if no record will use it.
         if decoded.partition is not None:
-            self._topics.partition(submission.topic, decoded.partition)
+            self._topics.partition(submission.topic, decoded.partition, submission.deadline)
         batch = self._compiled(decoded) if isinstance(decoded, SlicedBatch) else decoded
         self._records = len(batch.values)
         if batch.form is not Form.ENCODED:
@@ -123,8 +123,10 @@ class Preparation:
         if side not in self._routes:
             if name is None:
                 raise SchemaNotNamed(side)
-            subject, since = f"{self._submission.topic}-{side}", self._submission.received_at
-            self._routes[side] = self._catalog.route(subject, name, since, as_sent=as_sent)
+            sent = self._submission
+            self._routes[side] = self._catalog.route(
+                f"{sent.topic}-{side}", name, sent.received_at, sent.deadline, as_sent=as_sent
+            )
         return self._routes[side]
 
     def _compiled(self, batch: SlicedBatch) -> Batch:
@@ -152,7 +154,7 @@ class Preparation:
             key, owner = known[sent]
             self._last_owner = owner
             if group.partition is not None:
-                self._topics.partition(submission.topic, group.partition)
+                self._topics.partition(submission.topic, group.partition, submission.deadline)
             submission.budget.charge(3 * RECORD_OVERHEAD_BYTES + (len(key.data) if key else 0))
             self._counts[owner] = self._counts.get(owner, 0) + group.count
             stored_keys.append(key)
@@ -162,7 +164,6 @@ class Preparation:
         self, batch: Batch, sent: Raw | Owner | bytes | None, path: str
     ) -> tuple[StoredKey | None, Owner]:
         submission = self._submission
-        submission.check_deadline()
         self._last_owner = None
         try:
             key = None if sent is None else self._convert_key(batch, sent, path)
@@ -182,7 +183,9 @@ class Preparation:
     def _convert_key(self, batch: Batch, sent: Raw | Owner | bytes, path: str) -> StoredKey:
         sender, is_string = self._submission.sender, self._topic_settings.string_keys
         if isinstance(sent, bytes):
-            return keys.quarantined_key(self._catalog, sent, is_string=is_string)
+            return keys.quarantined_key(
+                self._catalog, sent, self._submission.deadline, is_string=is_string
+            )
         if isinstance(sent, Owner):
             ids = replace(sent, user=sender.user) if sent.user is None else sent
             encoder = self._route("key", batch.key_schema, as_sent=True).encoder
@@ -196,10 +199,11 @@ class Preparation:
         return key
 
     def _check_key_is_optional(self, path: str) -> None:
-        topic = self._submission.topic
-        if not self._topic_settings.string_keys and self._catalog.has_subject(f"{topic}-key"):
+        topic, deadline = self._submission.topic, self._submission.deadline
+        is_avro = not self._topic_settings.string_keys
+        if is_avro and self._catalog.has_subject(f"{topic}-key", deadline):
             raise InvalidRecord.at(path, "a key, since the topic has a key schema")
-        if self._topics.limits(topic).needs_key:
+        if self._topics.limits(topic, deadline).needs_key:
             raise InvalidRecord.at(path, "a key, since the topic is compacted")
 
     def _values(self, batch: Batch) -> EncodedValues:

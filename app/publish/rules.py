@@ -1,11 +1,10 @@
 """The rules that every record obeys, whichever source it came from.
 
-To add one, subclass `Rule` and list it in `app.services.build_pipeline`.
+To add one, subclass `Rule` and list it in `app.services.build_rules`.
 """
 
 import time
 
-from app.auth.sender import Sender
 from app.codec.binary.stored_key import StoredKey
 from app.codec.errors import InvalidEnvelope, TooLarge
 from app.config import QuarantineSettings
@@ -25,7 +24,7 @@ _CLOCK_MARGIN_MS = 10_000
 class Rule:
     """Each method raises `CheckFailed` to refuse the whole batch. Nothing is written before."""
 
-    def check_sender(self, sender: Sender, topic: str) -> None:
+    def check_sender(self, submission: Submission) -> None:
         """Called before a request's body is read, and again for each of its batches."""
 
     def check_key(self, submission: Submission, key: StoredKey | None) -> None:
@@ -35,7 +34,7 @@ class Rule:
         """Called last, for a batch that has records and is not a repeat."""
 
     def undo_batch(self, submission: Submission, batch: EncodedBatch) -> None:
-        """Called if a batch that passed every rule then fails in Kafka, or proves a repeat."""
+        """Called if a batch that passed every rule then gets no 200, or proves a repeat."""
 
 
 class QuarantineKeepsEntries(Rule):
@@ -49,9 +48,10 @@ class QuarantineKeepsEntries(Rule):
         topic = batch.runs[-1].topic
         if topic != self._settings.topic:
             return
-        if self._topics.lookup(topic) is None:
+        if self._topics.lookup(topic, submission.deadline) is None:
             raise Unavailable("The quarantine topic does not exist. Nothing was written.")
-        if danger := quarantine_danger(self._topics.limits(topic), self._settings):
+        limits = self._topics.limits(topic, submission.deadline)
+        if danger := quarantine_danger(limits, self._settings):
             raise Unavailable(f"The quarantine topic {danger}. Nothing was written.")
 
 
@@ -77,7 +77,7 @@ class KafkaLimits(Rule):
 
     def check_batch(self, submission: Submission, batch: EncodedBatch) -> None:
         for run, position, size in zip(batch.runs, batch.positions, batch.sizes_bytes, strict=True):
-            limits = self._topics.limits(run.topic)
+            limits = self._topics.limits(run.topic, submission.deadline)
             if run.headers:
                 _check_headers(run.headers)
             if run.timestamp_ms:

@@ -44,7 +44,8 @@ def build_runs(
                 assert quarantine
                 value = _entry(submission, batch, group, key, invalid.pop(), route)
                 submission.budget.charge(len(value))
-                entries.append((start, Run(quarantine, data, [value])))
+                sent = bytes(batch.values[start])
+                entries.append((start, Run(quarantine, data, [value], sent_value=sent)))
                 start += 1
                 continue
             stop = min(end, invalid[-1].position) if invalid else end

@@ -3,6 +3,7 @@
 import time
 
 from app.cache import RefreshingCache
+from app.overload.deadline import Deadline
 from app.publish.errors import UnknownPartition, UnknownTopic
 from app.publish.kafka import Metadata
 from workers.messages import Cause, Cluster, Failed, Partition, PoolError, TopicLimits
@@ -10,7 +11,6 @@ from workers.messages import Cause, Cluster, Failed, Partition, PoolError, Topic
 _MAX_AGE_S = 10.0
 #: A topic or partition counts as absent only by a listing that is this recent.
 FRESH_S = 2.0
-_WAIT_S = 3.0
 
 
 def is_public(topic: str, quarantine: str | None) -> bool:
@@ -19,52 +19,55 @@ def is_public(topic: str, quarantine: str | None) -> bool:
 
 
 class Topics:
-    """Raises PoolError while Kafka cannot be asked, so that an outage never looks like a 404."""
+    """The methods that take a deadline block while Kafka is asked.
+
+    They raise PoolError if it does not answer, so that an outage never looks like a 404.
+    """
 
     def __init__(self, kafka: Metadata, quarantine: str | None) -> None:
         self._quarantine = quarantine
         text = "Kafka's topics cannot be listed in time. Nothing was written."
         late = PoolError(Failed(Cause.UNAVAILABLE, text))
         self._listing: RefreshingCache[None, Cluster] = RefreshingCache(
-            lambda _: kafka.cluster(), max_age_s=_MAX_AGE_S, wait_s=_WAIT_S, late=late
+            lambda _: kafka.cluster(), max_age_s=_MAX_AGE_S, late=late
         )
-        self._limits = RefreshingCache(
-            kafka.limits, max_age_s=_MAX_AGE_S, wait_s=_WAIT_S, late=late
-        )
+        self._limits = RefreshingCache(kafka.limits, max_age_s=_MAX_AGE_S, late=late)
 
     @property
     def healthy(self) -> bool:
         return self._listing.healthy
 
-    def cluster(self, *, fresh: bool = False) -> Cluster:
+    def cluster(self, deadline: Deadline, *, fresh: bool = False) -> Cluster:
         if fresh:
-            return self._listing.confirmed(None, since=time.monotonic() - FRESH_S)
-        return self._listing.get(None, or_stale=False)
+            return self._listing.confirmed(None, deadline, since=time.monotonic() - FRESH_S)
+        return self._listing.get(None, deadline, or_stale=False)
 
-    def names(self) -> list[str]:
-        return [name for name in self.cluster().topics if is_public(name, self._quarantine)]
+    def names(self, deadline: Deadline) -> list[str]:
+        return [name for name in self.cluster(deadline).topics if is_public(name, self._quarantine)]
 
     def is_known(self, topic: str) -> bool:
         """Whether the last listing had this public topic. It never waits."""
         cluster = self._listing.peek(None).value
         return bool(cluster and topic in cluster.topics and is_public(topic, self._quarantine))
 
-    def partitions(self, topic: str, *, fresh: bool = False) -> dict[int, Partition]:
+    def partitions(self, topic: str, deadline: Deadline) -> dict[int, Partition]:
         """Raises UnknownTopic, also for one that is not open to clients."""
-        found = self.lookup(topic, fresh=fresh) if is_public(topic, self._quarantine) else None
+        found = self.lookup(topic, deadline) if is_public(topic, self._quarantine) else None
         if found is None:
             raise UnknownTopic(f"No topic {topic[:249]}")
         return found
 
-    def lookup(self, topic: str, *, fresh: bool = False) -> dict[int, Partition] | None:
-        found = self.cluster(fresh=fresh).topics.get(topic)
-        return self.cluster(fresh=True).topics.get(topic) if found is None else found
+    def lookup(self, topic: str, deadline: Deadline) -> dict[int, Partition] | None:
+        """An old listing will do for a topic that it has, so one silent broker stops no post."""
+        found = self._listing.get(None, deadline).topics.get(topic)
+        return self.cluster(deadline, fresh=True).topics.get(topic) if found is None else found
 
-    def partition(self, topic: str, number: int) -> Partition:
-        found = self.partitions(topic).get(number) or self.partitions(topic, fresh=True).get(number)
+    def partition(self, topic: str, number: int, deadline: Deadline) -> Partition:
+        found = self.partitions(topic, deadline).get(number)
+        found = found or self.cluster(deadline, fresh=True).topics.get(topic, {}).get(number)
         if found is None:
             raise UnknownPartition(f"{topic} has no partition {number}")
         return found
 
-    def limits(self, topic: str) -> TopicLimits:
-        return self._limits.get(topic)
+    def limits(self, topic: str, deadline: Deadline) -> TopicLimits:
+        return self._limits.get(topic, deadline)

@@ -90,7 +90,6 @@ def encode_values(
     invalid: list[InvalidValue] = []
     total, faults, uncharged = NO_STATS, 0, 0
     for at in unchecked:
-        submission.check_deadline()
         try:
             values[at], stats = encode(sent[at], batch.value_path.format(at))
         except InvalidRecord as error:

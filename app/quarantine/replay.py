@@ -4,7 +4,6 @@ An entry is marked only after Kafka has acknowledged its record. So an interrupt
 repeat the records of one round, but loses none.
 """
 
-import math
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -15,6 +14,7 @@ from msgspec import Raw
 from app.auth.sender import OPERATOR
 from app.codec.schema.mapping import extends
 from app.codec.stats import NO_STATS, ConversionStats
+from app.overload.deadline import Deadline
 from app.publish.model import Batch, Form, Group, Submission
 from app.publish.pipeline import Pipeline, Prepared
 from app.quarantine.backlog import QuarantineEntry
@@ -135,7 +135,7 @@ class Replay:
 
     def _deliver(self, results: list[ReplayResult]) -> None:
         ready = [(result.held, result.prepared) for result in results if result.prepared]
-        outcomes = self._pipeline.deliver([prepared for _, prepared in ready], math.inf)
+        outcomes = self._pipeline.deliver_each([prepared for _, prepared in ready], Deadline())
         stored = [held for (held, _), o in zip(ready, outcomes, strict=True) if not o.refusal]
         try:
             self._writer.mark(held.stored for held in stored)

@@ -5,7 +5,6 @@ waiting to the end, and deletes the start once Kafka has acknowledged the copies
 interrupted, it may leave one round of entries twice, but it loses none.
 """
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -14,6 +13,7 @@ from itertools import takewhile
 from typing import TypeVar
 
 from app.config import ConfigError, Settings
+from app.overload.deadline import MAX_WAIT_S
 from app.pool import command_config
 from app.publish.kafka import Kafka
 from app.quarantine.backlog import Backlog, QuarantineEntry, marked, unmarked
@@ -119,7 +119,7 @@ class QuarantineWriter:
         size_bytes = sum(len(key or b"") + len(value or b"") for key, value, _ in records)
         limit_bytes = self._kafka.limits(self._topic).limit_bytes
         return self._kafka.produce(
-            Produce(runs, len(runs), size_bytes, limit_bytes), math.inf
+            Produce(runs, len(runs), size_bytes, limit_bytes), MAX_WAIT_S
         ).spans
 
 

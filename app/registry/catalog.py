@@ -22,13 +22,12 @@ from app.codec.json.encoder import Encoder
 from app.codec.limits import MAX_INLINE_SCHEMA_BYTES
 from app.codec.schema.parse import Schema, parse_schema
 from app.config import RegistrySettings
+from app.overload.deadline import Deadline
 from app.registry.client import Registered, RegistryClient
 from app.registry.errors import RegistryUnavailable, UnknownSchema, UnusableSchema
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
-
-_WAIT_S = 4.0
 
 checker = lru_cache(maxsize=1024)(Checker)
 _parse_inline = lru_cache(maxsize=64)(parse_schema)
@@ -55,14 +54,17 @@ class Route(Struct, frozen=True):
 
 
 class Catalog:
-    """While the registry answers, nothing that is served is older than `refresh_s`."""
+    """While the registry answers, nothing that is served is older than `refresh_s`.
+
+    Each method blocks while the registry is asked. One that is given no deadline has a new one.
+    """
 
     def __init__(self, settings: RegistrySettings, client: RegistryClient | None = None) -> None:
         client = client or RegistryClient(settings)
 
         def cache(load: Callable[[K], V]) -> RefreshingCache[K, V]:
             late = RegistryUnavailable("The schema registry did not answer in time")
-            return RefreshingCache(load, max_age_s=settings.refresh_s, wait_s=_WAIT_S, late=late)
+            return RefreshingCache(load, max_age_s=settings.refresh_s, late=late)
 
         def version(key: tuple[str, int | None]) -> Registered:
             return client.version(*key)
@@ -82,20 +84,20 @@ class Catalog:
     def healthy(self) -> bool:
         return self._by_version.healthy
 
-    def by_id(self, schema_id: int) -> Registered:
-        return self._by_id.get(schema_id)
+    def by_id(self, schema_id: int, deadline: Deadline | None = None) -> Registered:
+        return self._by_id.get(schema_id, deadline)
 
-    def has_subject(self, subject: str) -> bool:
-        return self._has_subject.get(subject)
+    def has_subject(self, subject: str, deadline: Deadline | None = None) -> bool:
+        return self._has_subject.get(subject, deadline)
 
     def versions(self, subject: str) -> list[Registered]:
         """Return the subject's versions, newest first."""
-        return self._history(subject, self._by_version.get((subject, None)))
+        return self._history(subject, self._by_version.get((subject, None)), Deadline())
 
-    def schema(self, name: int | str) -> Schema:
+    def schema(self, name: int | str, deadline: Deadline | None = None) -> Schema:
         """Return the schema with this id, or of this text."""
         if isinstance(name, int):
-            return self.by_id(name).schema
+            return self.by_id(name, deadline).schema
         if len(name) > MAX_INLINE_SCHEMA_BYTES:
             raise TooLarge(f"An inline schema is longer than {MAX_INLINE_SCHEMA_BYTES} characters")
         try:
@@ -104,7 +106,13 @@ class Catalog:
             raise UnusableSchema(f"An inline schema cannot be used: {error}") from None
 
     def route(
-        self, subject: str, name: SchemaName, received_at: float, *, as_sent: bool = False
+        self,
+        subject: str,
+        name: SchemaName,
+        received_at: float,
+        deadline: Deadline,
+        *,
+        as_sent: bool = False,
     ) -> Route:
         """Choose the stored schema for a request that arrived at `received_at`.
 
@@ -112,35 +120,45 @@ class Catalog:
         """
         if name == LATEST:
             # Nothing in the request says which version its sender takes for the latest.
-            latest = self._by_version.confirmed((subject, None), since=received_at)
+            latest = self._by_version.confirmed((subject, None), deadline, since=received_at)
             return _route(subject, latest.id, latest, latest, latest)
-        latest = self._by_version.get((subject, None))
+        latest = self._by_version.get((subject, None), deadline)
         if isinstance(name, Version):
             is_latest = name.number == latest.version
-            sent = latest if is_latest else self._by_version.get((subject, name.number))
+            sent = latest if is_latest else self._by_version.get((subject, name.number), deadline)
             is_ahead = (sent.version or 0) > (latest.version or 0)
             moves = not (as_sent or is_ahead) and _can_move(sent, latest)
             return _route(subject, sent.id, sent, latest if moves else sent, latest)
         if name == latest.id:
             return _route(subject, latest.id, latest, latest, latest)
-        schema = self.schema(name)
+        schema = self.schema(name, deadline)
         try:
             # The schema may be a version that is newer than the cached latest one.
             met_at = self._first_met_at(subject, hash(name))
-            return self._named_route(subject, name, schema, met_at, as_sent)
+            return self._named_route(subject, name, schema, met_at, deadline, as_sent)
         except UnusableSchema:
             # It may have been registered since then.
-            return self._named_route(subject, name, schema, received_at, as_sent)
+            return self._named_route(subject, name, schema, received_at, deadline, as_sent)
 
     def _named_route(
-        self, subject: str, name: int | str, schema: Schema, since: float, as_sent: bool
+        self,
+        subject: str,
+        name: int | str,
+        schema: Schema,
+        since: float,
+        deadline: Deadline,
+        as_sent: bool,
     ) -> Route:
-        latest = self._by_version.confirmed((subject, None), since=since)
+        latest = self._by_version.confirmed((subject, None), deadline, since=since)
         if isinstance(name, str) and schema.shape == latest.schema.shape:
             return _route(subject, name, latest, latest, latest)
-        if isinstance(name, int) and not as_sent and _can_move(sent := self.by_id(name), latest):
+        if (
+            isinstance(name, int)
+            and not as_sent
+            and _can_move(sent := self.by_id(name, deadline), latest)
+        ):
             return _route(subject, name, sent, latest, latest)
-        for known in self._history(subject, latest):
+        for known in self._history(subject, latest, deadline):
             if known.id == name or (isinstance(name, str) and known.schema.shape == schema.shape):
                 moves = not as_sent and _can_move(known, latest)
                 return _route(subject, name, known, latest if moves else known, latest)
@@ -161,11 +179,11 @@ class Catalog:
             f"{what} is not a version of {subject}, and does not map to the latest: {reason}"
         )
 
-    def _history(self, subject: str, latest: Registered) -> list[Registered]:
-        known = self._versions.get(subject)
+    def _history(self, subject: str, latest: Registered, deadline: Deadline) -> list[Registered]:
+        known = self._versions.get(subject, deadline)
         if any(entry.id == latest.id for entry in known):
             return known
-        return self._versions.confirmed(subject, since=time.monotonic())
+        return self._versions.confirmed(subject, deadline, since=time.monotonic())
 
 
 @lru_cache(maxsize=1024)

@@ -57,7 +57,6 @@ class Login:
             self._tokens = RefreshingCache(
                 lambda _: _fetch_token(http, login),
                 max_age_s=_DEFAULT_LIFETIME_S,
-                wait_s=_TIMEOUT_S + 0.5,
                 late=RegistryUnavailable(f"{_NO_TOKEN}: no reply came in time"),
                 clock=clock,
             )

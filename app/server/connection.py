@@ -12,8 +12,8 @@ from typing import Any
 
 from gunicorn.http.body import ChunkedReader
 
-_IDLE_TIMEOUT_S = 20.0
-_SEND_TIMEOUT_S = 30.0
+from app.proxy.upload import IDLE_S
+
 #: Linux's `struct tcp_info`, up to the milliseconds since data last arrived.
 _TCP_INFO = struct.Struct("52xI")
 #: The kernel counts that time in ticks, so a smaller figure means nothing.
@@ -21,9 +21,9 @@ _TICK_MS = 10
 
 
 def default_read_timeout(waited_s: float) -> float:
-    if waited_s >= _IDLE_TIMEOUT_S:
+    if waited_s >= IDLE_S:
         raise TimeoutError
-    return _IDLE_TIMEOUT_S - waited_s
+    return IDLE_S - waited_s
 
 
 class Connection(socket.socket):
@@ -74,12 +74,11 @@ class Connection(socket.socket):
         return data
 
     def sendall(self, data: Any, flags: int = 0) -> None:
-        deadline = time.monotonic() + _SEND_TIMEOUT_S
         while data:
             try:
                 data = memoryview(data)[self.send(data, flags) :]
             except BlockingIOError:
-                if not self._wait_for(select.POLLOUT, deadline - time.monotonic()):
+                if not self._wait_for(select.POLLOUT, IDLE_S):
                     raise OSError(errno.EPIPE, "The client does not read its reply") from None
 
     def _wait_for(self, event: int, timeout_s: float) -> bool:

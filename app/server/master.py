@@ -8,7 +8,7 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from gunicorn.glogging import Logger
@@ -16,7 +16,7 @@ from gunicorn.glogging import Logger
 from app.config import ConfigError, Settings, load_settings
 from app.pool import pool_config
 from app.quotas import Buckets
-from app.server.handover import handover
+from app.server import handover
 from workers.pool.launcher import Pool, PoolStartError, usable_cpus
 from workers.telemetry import metrics
 from workers.telemetry.log import NonBlockingHandler, configure_logging
@@ -28,6 +28,20 @@ log = logging.getLogger(__name__)
 _MAX_IDLE_CONNECTIONS = 8192
 _MEMORY_FOLDER = "/dev/shm"
 _MAX_DEFAULT_WORKERS = 16
+#: How long a stopping worker waits for uploads, unless `server.uploadTimeout` is set.
+_USUAL_UPLOAD_S = 60
+
+
+@dataclass(slots=True)
+class _Master:
+    """What lasts through reloads, each of which runs gunicorn.conf.py anew."""
+
+    settings: Settings | None = None
+    pool: Pool | None = None
+    buckets: Buckets = field(default_factory=Buckets)
+
+
+_master = _Master()
 
 
 class NonBlockingLogger(Logger):  # type: ignore[misc]
@@ -49,7 +63,7 @@ def gunicorn_settings() -> dict[str, Any]:
     # The web workers inherit this, and would also inherit a heap for each of the master's threads.
     tune_process()
     configure_logging()
-    settings = handover.settings = _settings(handover.settings)
+    settings = _master.settings = _settings(_master.settings)
     server = settings.server
     host = f"[{server.host}]" if ":" in server.host else server.host
     return {
@@ -65,7 +79,7 @@ def gunicorn_settings() -> dict[str, Any]:
         # Longer than a proxy's, so that the proxy is the one to close an idle connection.
         "keepalive": 75,
         # An upload and its delivery may both have just begun.
-        "graceful_timeout": int((server.upload_timeout_s or 0) + server.request_timeout_s) + 5,
+        "graceful_timeout": int(server.upload_timeout_s or _USUAL_UPLOAD_S) + 15,
         # A token that lists many sources or roles can pass the default of 8190.
         "limit_request_field_size": 32 * 1024,
         # No forwarded header is honoured, so there is no need to ask who sent one.
@@ -100,16 +114,16 @@ def _settings(running: Settings | None) -> Settings:
 
 def _reload_pool(settings: Settings, running: Settings) -> Settings:
     """Give the pool the new Kafka settings. Return the settings that are then in force."""
-    if not handover.pool:
+    if not _master.pool:
         return settings
     wanted = pool_config(settings)
     try:
-        handover.pool.reconfigure(wanted)
+        _master.pool.reconfigure(wanted)
     except PoolStartError as error:
         log.error("keeping the running Kafka settings: %s", error)
         settings = replace(settings, kafka=running.kafka)
     else:
-        if handover.pool.config != wanted:
+        if _master.pool.config != wanted:
             names = "kafka.producers, retries.window and server.metricsAddress"
             log.warning("changes to %s need a restart", names)
     server = replace(settings.server, metrics_address=running.server.metrics_address)
@@ -126,13 +140,12 @@ def _web_workers() -> int:
 
 
 def _start_pool(arbiter: Any) -> None:
-    settings = handover.settings
+    settings = _master.settings
     assert settings
     if arbiter.cfg.is_ssl or arbiter.cfg.preload_app:
         sys.exit("sluicegate: gunicorn's certfile and preload_app are not supported")
     try:
-        handover.buckets = Buckets()
-        pool = handover.pool = Pool(pool_config(settings))
+        pool = _master.pool = Pool(pool_config(settings))
     except PoolStartError as error:
         sys.exit(f"sluicegate: {error}")
     if settings.server.metrics_address:
@@ -144,7 +157,7 @@ def _stop_without(pool: Pool) -> None:
     """Stop the gateway once its pool has ended, so that whatever runs it starts it anew."""
     while pool.is_alive():
         time.sleep(0.5)
-    if handover.pool:
+    if _master.pool:
         os.kill(os.getpid(), signal.SIGTERM)
 
 
@@ -156,6 +169,9 @@ def _before_fork(arbiter: Any, worker: Any) -> None:
 
 
 def _after_fork(arbiter: Any, worker: Any) -> None:
+    assert _master.pool
+    client = _master.pool.client()
+    handover.inherited = handover.Inheritance(_master.settings, client, _master.buckets)
     if worker.cpu is not None:
         with suppress(OSError):
             os.sched_setaffinity(0, {worker.cpu})
@@ -172,7 +188,7 @@ def _count_exit(arbiter: Any, worker: Any) -> None:
 
 
 def _stop_pool(arbiter: Any) -> None:
-    pool, handover.pool = handover.pool, None
+    pool, _master.pool = _master.pool, None
     assert pool
     has_failed = not pool.is_alive()
     pool.close()

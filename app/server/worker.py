@@ -6,13 +6,10 @@ gunicorn parses each request and writes each reply. By itself it would also
 2. linger over a closing connection in its event loop, which stops all the others;
 3. read a body in full blocks, which delays the records of a v3 stream.
 
-For the first two, a connection is parked in the loop's selector. For the third, see `Body`. On its
-way from there to a thread, a post passes admission, which sheds a flood, and the `StartQueue`.
+For the first two, a connection is parked in the loop's selector. For the third, see `Body`.
 """
 
 import errno
-import io
-import math
 import os
 import resource
 import selectors
@@ -20,39 +17,28 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from gunicorn.http.errors import LimitRequestHeaders
-from gunicorn.workers.gthread import TConn, ThreadWorker
+from gunicorn.workers.gthread import STOP_KEEPALIVE_LINGER, TConn, ThreadWorker
 
+from app.proxy.upload import IDLE_S
+from app.server import handover
 from app.server.connection import Body, Connection
-from app.server.handover import handover
-from app.server.http_errors import error_reply, shed_reply
-from app.server.starts import StartQueue
+from app.server.http_errors import error_reply
+from app.server.threads import ThreadPool
 from workers.telemetry.log import flush_logs
 
-_HEAD_TIMEOUT_S = 20.0
 _MAX_HEAD_BYTES = 64 * 1024
 #: A thread waits this long for its connection's next request.
 _NEXT_HEAD_S = 0.005
-#: After this long it lets go in any case, since other connections may be waiting for a thread.
-_KEEP_THREAD_S = 0.5
+#: The most that the unfinished headers of all parked connections may take.
 _MAX_PARKED_BYTES = 16 * 1024 * 1024
-#: A client reads its refusal only after it has sent its body, so the rest of that is discarded.
-_DISCARD_IDLE_S = 5.0
-_DISCARD_TIMEOUT_S = 60.0
-_MAX_DISCARDED_BYTES = 512 * 1024 * 1024
-_MAX_SKIPPED_BYTES = 256 * 1024
-#: In a flood, a post that has waited this long for its thread is shed too.
-_STALE_S = 2.0
-_STOP_WITHIN_S = 2.0
 _SWEEP_S = 0.25
-_RENEW_THREADS_S = 15.0
-_ACCEPTS_PER_TURN = 1024
 #: gunicorn takes a request's result as a future.
 _KEEP_ALIVE: Future[bool] = Future()
 _KEEP_ALIVE.set_result(True)
@@ -60,11 +46,10 @@ _KEEP_ALIVE.set_result(True)
 
 @dataclass(slots=True)
 class _Parked:
+    #: When the wait for the headers began, or when a closing connection was last heard from.
     since: float
-    deadline: float
     on_readable: Callable[[TConn], None]
     head: bytes = b""
-    discarded_bytes: int = 0
 
 
 class Worker(ThreadWorker):  # type: ignore[misc]
@@ -72,29 +57,24 @@ class Worker(ThreadWorker):  # type: ignore[misc]
     nr_conns: int
     worker_connections: int
     sockets: list[Any]
-    tpool: ThreadPoolExecutor
+    tpool: ThreadPool
     wsgi: Callable[..., Any]
+
+    def get_thread_pool(self) -> ThreadPool:
+        return ThreadPool(self.cfg.threads)
 
     def run(self) -> None:
         #: The oldest comes first.
         self._parked: dict[TConn, _Parked] = {}
-        self._swept_at, self._renewed_at = 0.0, time.monotonic()
-        self._starts: StartQueue[TConn] = StartQueue(
-            self._give_thread, lambda: self.method_queue.defer(self._starts.advance)
-        )
+        self._swept_at = 0.0
         # The other descriptors are for the registry, the key servers and the pool.
         max_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
         self.worker_connections = min(self.worker_connections, max_files * 3 // 4)
         self.wsgi = partial(_close_unless_read, self.wsgi)
         super().run()
 
-    def accept(self, listener: Any) -> None:
-        """In a flood each turn of the loop is long, so a probe could queue for many of them."""
-        for _ in range(_ACCEPTS_PER_TURN):
-            if not self._accept_one(listener):
-                return
-
-    def _accept_one(self, listener: Any) -> bool:
+    def accept(self, listener: Any) -> bool:
+        """Take one connection, so that the web workers share a burst. Say whether there was one."""
         if self.nr_conns >= self.worker_connections:
             return False
         try:
@@ -125,12 +105,13 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         elif _is_whole(head):
             unreader.unread(head)
             conn.sock.begin_request()
-            self._start(conn, is_post=head.startswith(b"POST "))
+            self._unpark(conn)
+            self.tpool.submit(partial(self._serve, conn))
         elif len(head) >= _MAX_HEAD_BYTES:
             self.handle_error(None, conn.sock, conn.client, LimitRequestHeaders("too large"))
             self._linger(conn)
         else:
-            (parked or self._park(conn, _HEAD_TIMEOUT_S, self.enqueue_req)).head = head
+            (parked or self._park(conn, self.enqueue_req)).head = head
 
     def handle_request(self, req: Any, conn: TConn) -> bool:
         req.body = Body(req.body.reader)
@@ -149,14 +130,12 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         now = time.monotonic()
         if self.nr_conns >= self.worker_connections:
             self._close_longest_idle(now)
-        if now - self._renewed_at > _RENEW_THREADS_S:
-            self._renew_threads(now)
         if now - self._swept_at < _SWEEP_S:
             return
         self._swept_at, held_bytes = now, 0
         for conn, parked in reversed(list(self._parked.items())):
             held_bytes += len(parked.head)
-            is_late = now > (parked.deadline if self.alive else parked.since + _STOP_WITHIN_S)
+            is_late = now - parked.since > (IDLE_S if self.alive else STOP_KEEPALIVE_LINGER)
             if is_late or (parked.head and held_bytes > _MAX_PARKED_BYTES):
                 self._close(conn)
 
@@ -167,7 +146,7 @@ class Worker(ThreadWorker):  # type: ignore[misc]
             # An open listener would queue connections that nobody answers. Refused ones are
             # safe for a proxy to send elsewhere.
             for listener in self.sockets:
-                while self._accept_one(listener):
+                while self.accept(listener):
                     pass
                 listener.close()
             self.sockets = []
@@ -176,73 +155,17 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         """Ctrl-C. gunicorn's handler would wait for every request in progress."""
         for number in (signal.SIGINT, signal.SIGQUIT):
             signal.signal(number, signal.SIG_IGN)
-        if handover.pool:
-            handover.pool.activity.flush()
+        if kafka := handover.inherited.kafka:
+            kafka.close()
         flush_logs()
         os._exit(0)
 
-    def _start(self, conn: TConn, *, is_post: bool) -> None:
-        now, arrived_at, admission = time.monotonic(), conn.sock.arrived_at, handover.admission
-        late_s = now - self._starts.earliest(arrived_at)
-        if is_post and admission and admission.sheds(arrived_at, late_s, len(self._starts)):
-            for each in (*self._starts.take_before(now - _STALE_S), conn):
-                self._shed(each)
-            return
-        self._unpark(conn)
-        if is_post:
-            self._starts.add(conn, arrived_at)
-        else:
-            self._give_thread(conn)
-
-    def _give_thread(self, conn: TConn) -> None:
-        # If the system allows no further thread, the work stays queued for those that exist.
-        with suppress(RuntimeError):
-            self.tpool.submit(self._serve, conn)
-
-    def _renew_threads(self, now: float) -> None:
-        """Let the threads end once they have done their work, and start others as needed.
-
-        A pool keeps every thread that a burst has needed, and uses them in turn. In each of them
-        glibc caches up to 240 kB of freed memory, so a worker would grow for hours afterwards.
-        """
-        self._renewed_at, pool = now, self.get_thread_pool()
-        # A pool for which the system allows no thread would never do its work.
-        with suppress(RuntimeError):
-            pool.submit(lambda: None)
-            self.tpool.shutdown(wait=False)
-            self.tpool = pool
-
-    def _shed(self, conn: TConn) -> None:
-        """Refuse a post unread. A new connection for each would cost more than the refusal."""
-        left_bytes = _skippable_bytes(conn) if self.alive and self.cfg.keepalive else None
-        reply = shed_reply(conn.sock.arrived_at, keep_alive=left_bytes is not None)
-        is_sent = False
-        with suppress(OSError):
-            is_sent = conn.sock.send(reply) == len(reply)
-        if left_bytes is None or not is_sent:
-            self._linger(conn)
-        else:
-            self._skip(conn, left_bytes)
-
-    def _skip(self, conn: TConn, left_bytes: int) -> None:
-        """Discard the rest of a body, and then wait for the next request."""
-        data = conn.sock.recv_now(left_bytes) if left_bytes else None
-        left_bytes -= len(data or b"")
-        if data == b"":
-            self._close(conn)
-        elif left_bytes:
-            self._park(conn, _DISCARD_IDLE_S, partial(self._skip, left_bytes=left_bytes))
-        else:
-            self._park(conn, self.cfg.keepalive, self.enqueue_req)
-
     def _serve(self, conn: TConn) -> None:
         """Answer requests in a thread, and then hand the connection back to the loop."""
-        self._starts.note_begun(conn)
         then: Callable[[TConn], None] = self._linger
-        until = time.monotonic() + _KEEP_THREAD_S
         try:
             while self.handle(conn):
-                if not (self.alive and time.monotonic() < until and _has_next_head(conn)):
+                if self.tpool.backlog or not (self.alive and _has_next_head(conn)):
                     then = partial(self.finish_request, fs=_KEEP_ALIVE)
                     break
         finally:
@@ -264,20 +187,19 @@ class Worker(ThreadWorker):  # type: ignore[misc]
         except OSError:
             self._close(conn)
         else:
-            self._park(conn, _DISCARD_IDLE_S, self._discard)
+            self._park(conn, self._discard)
 
     def _discard(self, conn: TConn) -> None:
-        parked, data = self._parked[conn], conn.sock.recv_now(256 * 1024)
-        parked.discarded_bytes += len(data or b"")
-        parked.deadline = min(parked.since + _DISCARD_TIMEOUT_S, time.monotonic() + _DISCARD_IDLE_S)
-        if data == b"" or parked.discarded_bytes > _MAX_DISCARDED_BYTES:
+        """A phone reads its refusal only after it has sent its body, which may take long."""
+        if conn.sock.recv_now(256 * 1024) == b"":
             self._close(conn)
+        elif self.alive:
+            self._park(conn, self._discard)
 
-    def _park(self, conn: TConn, timeout_s: float, on_readable: Callable[[TConn], None]) -> _Parked:
+    def _park(self, conn: TConn, on_readable: Callable[[TConn], None]) -> _Parked:
         if not self._parked.pop(conn, None):
             self.poller.register(conn.sock, selectors.EVENT_READ, partial(self._wake, conn))
-        now = time.monotonic()
-        parked = self._parked[conn] = _Parked(now, now + timeout_s, on_readable)
+        parked = self._parked[conn] = _Parked(time.monotonic(), on_readable)
         return parked
 
     def _wake(self, conn: TConn, _: object) -> None:
@@ -295,23 +217,6 @@ class Worker(ThreadWorker):  # type: ignore[misc]
 
 def _is_whole(head: bytes) -> bool:
     return b"\r\n\r\n" in head or b"\n\n" in head
-
-
-def _skippable_bytes(conn: TConn) -> int | None:
-    """Take the request whose headers have come. Return how much of its body has not.
-
-    None means that the connection cannot serve another request at little cost.
-    """
-    try:
-        request = next(conn.parser)
-    except Exception:
-        return None
-    length = getattr(request.body.reader, "length", math.inf)
-    request.body = io.BytesIO()
-    left_bytes = length - len(conn.parser.unreader.take_buffered())
-    is_waiting = any(name == "EXPECT" for name, _ in request.headers)
-    is_plain = request.version == (1, 1) and not (is_waiting or request.should_close())
-    return int(left_bytes) if is_plain and 0 <= left_bytes <= _MAX_SKIPPED_BYTES else None
 
 
 def _has_next_head(conn: TConn) -> bool:

@@ -1,20 +1,16 @@
 """Whom a block stops, and whom it leaves alone."""
 
-import math
 import time
 
 import pytest
-from confluent_kafka import KafkaError
 
-from app.auth.sender import OPERATOR
-from app.blocks import block_list as blocks
-from app.blocks.block_list import Blocked, BlockList, NotBlocked
 from app.blocks.format import Block, block_key, block_value
-from app.codec.binary.stored_key import StoredKey
-from app.publish.model import Submission
 from tests.proxy.caller import CLIENT, PROJECT_ADMIN, entry_codes, refusal, v3_record
+from tests.support.gateway import wait_for
 from tests.support.site import key, pulse
-from workers.topics.shared import BLOCKS, SharedTopicError
+from workers.messages import Blocks
+from workers.pool.blocks import BlockReplica
+from workers.topics.reader import KafkaRecord
 
 BLOCKED = (403, "blocked", 40301)
 UNREADABLE = (503, "blocks_unavailable", 50003)
@@ -125,34 +121,43 @@ def test_a_block_in_an_unknown_format_stops_everything(kafka, post, value):
     assert refusal(post()) == BLOCKED
 
 
-def test_no_post_is_served_before_the_list_is_read(kafka, caller, topic, post, monkeypatch):
-    monkeypatch.setattr(blocks, "_WAIT_S", 0.05)
-    monkeypatch.setattr(kafka, "follow", lambda _, replica: kafka.replicas.append(replica))
-    assert refusal(post()) == UNREADABLE
+def test_no_post_is_served_before_the_list_is_read(kafka, make_caller, topic, monkeypatch):
+    monkeypatch.setattr(kafka, "watch_blocks", kafka.watchers.append)
+    caller, batch = make_caller(server={"requestTimeout": 0.5}), topic.batch(pulse())
+    wait_for(lambda: refusal(caller.post(topic, batch)) == UNREADABLE, "the keys and topics")
     assert caller.get("/health/ready").status_code == 503
     assert topic.messages() == []
-    kafka.replicas[0].caught_up(time.monotonic())
-    assert post().status_code == caller.get("/health/ready").status_code == 200
+    kafka.watchers[0](Blocks(1, {}, time.monotonic()))
+    assert caller.get("/health/ready").status_code == 200
+    wait_for(lambda: caller.post(topic, batch).status_code == 200, "the schemas")
 
 
-def test_a_list_that_stays_unreadable_is_an_outage(kafka, post):
+def test_a_copy_is_used_for_five_minutes_without_kafkas_confirmation(kafka, block, post):
+    block("user", "u-2")
     assert post().status_code == 200
-    (replica,) = kafka.replicas
-    error = SharedTopicError(BLOCKS.name, "read", KafkaError(KafkaError._TIMED_OUT))
-    replica.caught_up(time.monotonic())
-    replica.fell_behind(error)
+    (update,) = kafka.watchers
+
+    update(Blocks(0, None, time.monotonic() - 290, "timed out"))
     assert post().status_code == 200
-    replica.caught_up(time.monotonic() - blocks.MAX_AGE_S)
-    replica.fell_behind(error)
+    assert refusal(post(key("u-2"), sub="u-2")) == BLOCKED
+    update(Blocks(0, None, time.monotonic() - 300, "timed out"))
     assert refusal(post()) == UNREADABLE
 
 
-def test_a_list_that_is_reset_just_after_its_check_still_stops_a_key(monkeypatch):
-    blocks = BlockList(None)
-    blocks.cutoffs["user"]["ben"] = math.inf
-    monkeypatch.setattr(blocks, "require_current", blocks.reset)
+def test_a_new_producer_that_has_not_read_the_list_lifts_no_block(kafka, block, post):
+    block("user", "u-1")
+    assert refusal(post()) == BLOCKED
+    kafka.watchers[0](BlockReplica().since(0))
+    assert refusal(post()) == BLOCKED
 
-    with pytest.raises(Blocked):
-        NotBlocked(blocks, None).check_key(
-            Submission("steps", OPERATOR), StoredKey(b"", {"userId": "ben"})
-        )
+
+def test_a_list_that_is_read_again_lifts_nothing_before_its_end_and_names_its_losses(caplog):
+    replica = BlockReplica()
+    replica.apply([KafkaRecord(0, 0, name, b"{}") for name in (b"kept", b"lifted", b"lost")])
+    replica.caught_up(1.0)
+    replica.reset()
+    replica.apply([KafkaRecord(0, 0, b"kept", b"{}"), KafkaRecord(0, 1, b"lifted", None)])
+    assert len(replica.since(-1).records) == 3
+    replica.caught_up(2.0)
+    assert list(replica.since(-1).records) == [b"kept"]
+    assert "1 blocks were lost" in caplog.text

@@ -7,20 +7,20 @@ import msgspec
 import pytest
 from confluent_kafka import KafkaError
 
-from workers.messages import Cause, Delivered, NotFound, PoolConfig, Recall
-from workers.pool import replication as sharing
+from workers.messages import Cause, Delivered, IdempotencyKey, LookUp, NotFound, PoolConfig
+from workers.pool import replication
 from workers.topics.reader import KafkaRecord
 from workers.topics.shared import RETRIES, SharedTopicError
 
-KEY, OTHER_PRODUCERS_KEY = bytes(32), b"\1" * 32
+KEY = bytes(32)
 FIRST = Delivered([(0, 7, 2)], b"memo")
 
 
 @pytest.fixture
 def keys():
-    config = PoolConfig({}, {}, 2, 6, 6, 6, retry_window_s=60, is_gateway=False)
-    with mock.patch.object(sharing, "Follower"), mock.patch.object(sharing, "TopicWriter"):
-        return sharing.Sharing(config, 0)
+    config = PoolConfig({}, {}, 2, 6, 6, retry_window_s=60, is_gateway=False)
+    with mock.patch.object(replication, "Follower"), mock.patch.object(replication, "TopicWriter"):
+        return replication.Replication(config, 0)
 
 
 def record(key=KEY, version=1, age_s=0, offset=7):
@@ -31,7 +31,7 @@ def record(key=KEY, version=1, age_s=0, offset=7):
 
 def ask(keys, key=KEY, digest=b"digest"):
     answers = []
-    keys.recall(Recall(key, digest), answers.append)
+    keys.look_up(LookUp(IdempotencyKey(key, digest)), answers.append)
     return answers
 
 
@@ -64,8 +64,8 @@ def test_a_missing_right_fails_no_post(keys):
     assert answers == [NotFound()]
 
 
-def test_keys_that_are_old_unreadable_or_not_this_producers_are_skipped(keys):
+def test_keys_that_are_old_or_unreadable_are_skipped(keys):
     junk = [KafkaRecord(0, 0, KEY, value) for value in (None, b"", b"\xc1", b"\x91\x01")]
-    keys.apply([*junk, record(age_s=61), record(version=2), record(OTHER_PRODUCERS_KEY)])
+    keys.apply([*junk, record(age_s=61), record(version=2)])
     keys.caught_up(time.monotonic())
-    assert ask(keys) == ask(keys, OTHER_PRODUCERS_KEY) == [NotFound()]
+    assert ask(keys) == [NotFound()]

@@ -99,9 +99,6 @@ def test_without_valid_settings_commands_remain_and_requests_fail(tmp_path, monk
 def test_an_observer_that_fails_does_not_cost_a_stored_batch_its_200(
     topic, make_caller, monkeypatch
 ):
-    monkeypatch.setattr(
-        "app.gateway.build_pipeline",
-        lambda settings, kafka, *_: services.build_pipeline(settings, kafka, [lambda _: 1 / 0]),
-    )
+    monkeypatch.setattr("app.proxy.count_outcome", lambda _: 1 / 0)
 
     assert make_caller().post(topic, topic.batch(pulse())).status_code == 200

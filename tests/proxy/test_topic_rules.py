@@ -149,7 +149,7 @@ def test_report_only_logs_once_and_does_not_relax_a_providers_rules(site, make_c
 def test_replay_is_subject_to_no_rule(stored):
     rule = Permissions()
 
-    assert rule.check_sender(OPERATOR, "any") is None
+    assert rule.check_sender(Submission("any", OPERATOR)) is None
     assert rule.check_key(Submission("any", OPERATOR), stored) is None
 
 

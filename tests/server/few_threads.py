@@ -9,7 +9,7 @@ _start, _started = threading.Thread.start, itertools.count()
 
 
 def _start_few(thread):
-    if thread.name.startswith("ThreadPoolExecutor") and next(_started) >= 2:
+    if thread.name == "request" and next(_started) >= 2:
         raise RuntimeError("can't start new thread")
     _start(thread)
 

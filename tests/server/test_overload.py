@@ -18,6 +18,8 @@ from tests.support.nginx import Nginx
 from tests.support.site import key, pulse
 
 THREADS = 8
+#: Three quarters of the seven posts that so many threads allow.
+SHARE = 5
 PROMPT_S = 3
 ONE_WORKER = {"WEB_CONCURRENCY": "1"}
 
@@ -77,7 +79,7 @@ def test_more_stalled_uploads_than_threads_block_nobody(request, site, topic, ur
         def answered():
             return select.select([upload.sock for upload, _ in uploads], [], [], 0)[0]
 
-        excess = 0 if "buffering" in request.node.name else 3 * THREADS - THREADS // 2
+        excess = 0 if "buffering" in request.node.name else 3 * THREADS - SHARE
         wait_for(lambda: len(answered()) >= excess, "the excess to be refused", PROMPT_S)
         assert_others_are_served(site, url, other_topic)
 
@@ -108,7 +110,7 @@ def test_hundreds_of_slow_uploads_are_all_stored(site, topic, tmp_path):
     assert len(topic.messages()) == 306
 
 
-def test_idle_streams_take_no_place_from_posts(site, topic, gateway):
+def test_idle_streams_leave_places_for_posts(site, topic, gateway):
     path = f"/v3/clusters/c/topics/{topic.name}/records"
     with ExitStack() as stack:
         statuses = []
@@ -117,7 +119,7 @@ def test_idle_streams_take_no_place_from_posts(site, topic, gateway):
             wire = stack.enter_context(Wire(gateway.port))
             wire.send(head("POST", path, headers | {"Transfer-Encoding": "chunked"}), chunk(b"{"))
             statuses.append(wire.reply_head().status_code)
-        assert statuses == [200] * 2 + [503] * 6
+        assert statuses == [200] * 5 + [503] * 3
 
         body = json.dumps(topic.batch(pulse())).encode()
         upload = begin_upload(f"{gateway.url}/topics/{topic.name}", site.headers(), body, 20)
@@ -138,16 +140,6 @@ def test_time_in_the_kernels_queue_is_logged_and_counts_against_the_deadline(sit
         line = gateway.request_lines()[-1]
     assert line["check"] == "request_timeout" and line["ms"] >= line["queued_ms"] > 2000
     assert len(topic.messages()) == stored
-
-
-def test_nothing_is_stored_for_a_client_that_left_while_it_was_queued(site, topic, gateway):
-    assert_others_are_served(site, gateway.url, topic)
-    body = json.dumps(topic.batch(pulse())).encode()
-    with stopped(gateway.processes()["web"]):
-        begin_upload(f"{gateway.url}/topics/{topic.name}", site.headers(), body, len(body)).close()
-        time.sleep(1)
-    wait_for(lambda: gateway.request_lines()[-1].get("check") == "client_gone", "the refusal")
-    assert len(topic.messages()) == 1
 
 
 def test_ctrl_c_stops_the_gateway_without_waiting_for_a_stalled_upload(site, topic, tmp_path):
@@ -188,25 +180,57 @@ def test_one_sender_cannot_take_every_thread(site, topic, gateway, url):
     assert_others_are_served(site, url, topic)
     with ThreadPoolExecutor(8) as threads:
         with stopped(gateway.processes()["producer"]):
-            large = [threads.submit(post, site, url, topic, "hog", 100, 10) for _ in range(5)]
+            large = [
+                threads.submit(post, site, url, topic, "hog", 100, 10) for _ in range(SHARE + 1)
+            ]
             wait_for(lambda: any(each.done() for each in large), "a refusal", PROMPT_S)
             assert requests.get(f"{url}/health/live", timeout=PROMPT_S).ok
             small = threads.submit(post, site, url, other_topic, "someone-else")
         replies = [each.result() for each in large]
     assert small.result().status_code == 200
     assert {reply.status_code for reply in replies} == {200, 503}
+    assert any("cap: sender_posts" in reply.text for reply in replies)
     assert all(reply.headers["Retry-After"] == "1" for reply in replies if not reply.ok)
     assert len(topic.messages()) == 1 + 100 * sum(reply.ok for reply in replies)
 
 
-def test_a_batch_that_waited_too_long_for_its_producer_is_dropped_whole(site, topic, gateway):
-    assert_others_are_served(site, gateway.url, topic)
-    with ThreadPoolExecutor(1) as threads, stopped(gateway.processes()["producer"]):
-        late = threads.submit(post, site, gateway.url, topic, "u-1", 10, 10)
-        time.sleep(2.5)
-        os.kill(gateway.processes()["producer"][0], signal.SIGCONT)
-        assert late.result().status_code == 503
-    assert len(topic.messages()) == 1
+def test_a_batch_that_waited_too_long_for_its_producer_is_dropped_whole(site, topic, tmp_path):
+    content = site.gateway_file(server={"requestTimeout": 2})
+    with Gateway(tmp_path, content, env=ONE_WORKER) as gateway:
+        wait_for(lambda: post(site, gateway.url, topic, "u-1").ok, "the caches to fill")
+        stored = len(topic.messages())
+        with stopped(gateway.processes()["producer"]):
+            assert post(site, gateway.url, topic, "u-1", 10, 10).status_code == 504
+        assert post(site, gateway.url, topic, "u-2").status_code == 200
+    assert len(topic.messages()) == stored + 1
+
+
+def test_a_client_that_leaves_while_its_post_waits_gets_its_quota_back(site, topic, tmp_path):
+    content = site.gateway_file(quotas={"recordsPerMinute": 100})
+    body = json.dumps(topic.batch(*[pulse()] * 100)).encode()
+    with Gateway(tmp_path, content, env=ONE_WORKER) as gateway:
+        assert_others_are_served(site, gateway.url, topic)
+        with stopped(gateway.processes()["web"]):
+            url = f"{gateway.url}/topics/{topic.name}"
+            begin_upload(url, site.headers(), body, len(body)).close()
+            time.sleep(1)
+        wait_for(lambda: gateway.request_lines()[-1].get("check") == "client_gone", "the refusal")
+        assert len(topic.messages()) == 1
+        assert post(site, gateway.url, topic, "u-1", 100).status_code == 200
+
+
+def test_a_large_batch_is_taken_beside_slow_uploads_that_fill_its_topics_share(
+    site, topic, tmp_path
+):
+    slow = json.dumps(topic.batch(pulse())).encode().ljust(1_300_000)
+    large = json.dumps(topic.batch(*[pulse()] * 110_000)).encode()
+    assert len(large) > 17_000_000
+    with Gateway(tmp_path, site.gateway_file(), env=ONE_WORKER) as gateway, ExitStack() as stack:
+        url = f"{gateway.url}/topics/{topic.name}"
+        for at in range(50):
+            upload = begin_upload(url, site.headers(sub=f"u-{at}"), slow, len(slow) - 1)
+            stack.enter_context(closing(upload))
+        assert requests.post(url, large, headers=site.headers(), timeout=60).status_code == 200
 
 
 def test_a_batch_larger_than_the_producers_queue_is_delivered_whole(site, topic, tmp_path):
@@ -218,6 +242,5 @@ def test_a_batch_larger_than_the_producers_queue_is_delivered_whole(site, topic,
         replies = list(
             threads.map(lambda _: post(site, gateway.url, topic, "u-1", 1000, 10), "abc")
         )
-    # One fills the queue and one waits for it, so the third may find no room.
-    assert sorted(reply.status_code for reply in replies) in ([200, 200, 200], [200, 200, 503])
-    assert len(topic.messages()) == 1000 * sum(reply.ok for reply in replies)
+    assert [reply.status_code for reply in replies] == [200] * 3
+    assert len(topic.messages()) == 3000

@@ -10,8 +10,8 @@ import requests
 
 from tests.support.gateway import Gateway, wait_for
 from tests.support.site import key, pulse
-from workers.messages import Cause, Delivered, Failed, Retry
-from workers.pool.idempotency import MAX_BYTES, Ledger
+from workers.messages import Cause, Delivered, Failed, IdempotencyKey
+from workers.pool.idempotency import MAX_BYTES, IdempotencyCache
 
 
 @pytest.fixture
@@ -95,25 +95,46 @@ def test_repeats_across_workers_write_once_while_the_first_is_in_flight(site, to
     assert len(topic.messages()) == 1
 
 
+def test_with_the_body_as_the_key_a_grown_batch_stores_only_what_is_new(post, topic):
+    values = [pulse(time) for time in range(350)]
+    first, grown = (post(None, *values[:n], retries={"keyFromBody": True}) for n in (50, 350))
+    assert grown.json["offsets"][:50] == first.json["offsets"]
+    assert [value["time"] for value in topic.values()] == list(range(350))
+
+
+def test_a_batch_with_a_key_of_its_own_is_no_repeat_of_one_with_the_same_body(post, topic):
+    for given in (None, "k", "l"):
+        assert post(given, retries={"keyFromBody": True}).status_code == 200
+    assert len(topic.messages()) == 3
+
+
+def cache_of(window_s):
+    return IdempotencyCache(window_s, replicate=lambda name, reply: None)
+
+
+def begin(cache, name=b"key", rest=b"", respond=lambda _: None):
+    return cache.begin(IdempotencyKey(name, b"digest"), rest, respond)
+
+
 def test_a_failed_delivery_fails_its_waiting_repeats_and_is_then_forgotten():
-    ledger, retry, answers = Ledger(60), Retry(b"key", b"digest", b"memo"), []
-    end_first = ledger.begin(retry, answers.append)
-    assert ledger.begin(retry, answers.append) is None
+    cache, answers = cache_of(60), []
+    end_first = begin(cache, respond=answers.append)
+    assert begin(cache, respond=answers.append) is None
     end_first(failure := Failed(Cause.TIMEOUT, "late"))
     assert answers == [failure, failure]
-    assert ledger.begin(retry, answers.append) is not None
+    assert begin(cache) is not None
 
 
-def test_the_ledger_forgets_the_oldest_when_it_is_full():
-    ledger, memo = Ledger(60), bytes(MAX_BYTES // 10)
-    retries = [Retry(bytes([n]), b"digest", memo) for n in range(12)]
-    for retry in retries:
-        ledger.begin(retry, lambda _: None)(Delivered([]))
-    assert ledger.begin(retries[-1], lambda _: None) is None
-    assert ledger.begin(retries[0], lambda _: None) is not None
+def test_the_cache_forgets_the_oldest_when_it_is_full():
+    cache, names = cache_of(60), [bytes([n]) for n in range(12)]
+    for name in names:
+        begin(cache, name, bytes(MAX_BYTES // 10))(Delivered([]))
+    assert begin(cache, names[-1]) is None
+    assert begin(cache, names[0]) is not None
 
 
-def test_the_ledger_forgets_after_its_window():
-    ledger, retry = Ledger(0.05), Retry(b"key", b"digest", b"")
-    ledger.begin(retry, lambda _: None)(Delivered([]))
-    wait_for(lambda: ledger.begin(retry, lambda _: None), "the window to pass", 2)
+def test_the_cache_forgets_after_its_window():
+    cache = cache_of(0.5)
+    begin(cache)(Delivered([]))
+    assert begin(cache) is None
+    wait_for(lambda: begin(cache), "the window to pass", 5)

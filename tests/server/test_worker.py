@@ -18,6 +18,7 @@ from tests.support.gateway import Gateway, thread_count, wait_for
 from tests.support.site import pulse
 
 THREADS = 8
+ORIGIN = "https://app.example.org"
 PROMPT_S = 4
 ONE_WORKER = {"WEB_CONCURRENCY": "1"}
 STOCK = ["--worker-class", "gthread"]
@@ -201,45 +202,55 @@ def send_to_stopped_worker(gateway, stack, sent, stopped_s):
     return wires
 
 
-def test_a_flood_is_shed_with_a_reply_and_a_line_for_each_post(site, topic, start):
+def test_under_overload_a_post_is_refused_unread_with_all_the_usual_headers(site, topic, start):
     body, path = json.dumps(topic.batch(pulse())).encode(), f"/topics/{topic.name}"
-    headers = site.headers() | {"Content-Length": len(body)}
+    own = {"Origin": ORIGIN, "X-Request-Id": "mine-1"}
+    headers = site.headers() | own | {"Content-Length": len(body)}
     whole, probe = head("POST", path, headers) + body, head("GET", "/health/live", {})
-    kept = [whole, whole[:-50]]
-    closed = [
-        whole + whole,
-        head("POST", path, headers | {"Expect": "100-continue"}),
-        head("POST", path, headers | {"Connection": "close"}) + body,
-        head("POST", path, headers | {"Content-Length": 10**6}),
-        head("POST", path, headers | {"Content-Length": "many"}),
-        head("POST", path, site.headers() | {"Transfer-Encoding": "chunked"}) + chunk(body),
-    ]
-    with start(threads=64) as gateway, ExitStack() as stack:
-        # Posts that keep coming, and are all late for over a second, are a flood.
-        for stopped_s in (0.7, 1.1):
-            (early,) = send_to_stopped_worker(gateway, stack, [whole], stopped_s)
-            assert early.reply().status_code == 200
+    with start(threads=64, corsOrigins=[ORIGIN]) as gateway, ExitStack() as stack:
+        (burst,) = send_to_stopped_worker(gateway, stack, [whole], 0.7)
+        assert (taken := burst.reply()).status_code == 200
         before = len(topic.messages())
-        (late,) = send_to_stopped_worker(gateway, stack, [whole], 0.7)
-        assert late.reply().status_code == 503
-        prober, *wires = send_to_stopped_worker(gateway, stack, [probe, *kept, *closed], 0.2)
+        # The next posts arrive more than an interval after the first was late, and are late too.
+        time.sleep(1.1)
+        prober, kept, cut = send_to_stopped_worker(gateway, stack, [probe, whole, whole[:-50]], 0.7)
 
         assert prober.reply().status_code == 200
-        replies = [wire.reply() for wire in wires]
+        replies = [kept.reply(), cut.reply()]
         for reply in replies:
             assert (reply.status_code, reply.headers["Retry-After"]) == (503, "1")
             assert json.loads(reply.text)["error"] == "overloaded"
-            wait_for(lambda r=reply: r.headers["X-Request-Id"] in gateway.log.read_text(), "a line")
-        said = [reply.headers["Connection"] for reply in replies]
-        assert said == ["keep-alive"] * len(kept) + ["close"] * len(closed)
-        assert [wire.rest() for wire in wires[len(kept) :]] == [b""] * len(closed)
+            for name in ("Access-Control-Allow-Origin", "Access-Control-Expose-Headers", "Vary"):
+                assert reply.headers[name] == taken.headers[name] is not None
+            assert reply.headers["X-Request-Id"] == "mine-1"
+        assert [reply.headers["Connection"] for reply in replies] == ["keep-alive", "close"]
+        wait_for(lambda: gateway.log.read_text().count("mine-1") == 3, "a line for each")
         assert len(topic.messages()) == before
 
-        time.sleep(1.1)
-        wires[0].send(whole)
-        wires[1].send(whole[-50:], whole)
-        assert [wire.reply().status_code for wire in wires[: len(kept)]] == [200, 200]
-        assert len(topic.messages()) == before + 2
+        kept.send(whole)
+        assert kept.reply().status_code == 200
+
+
+def test_web_workers_share_connections_that_are_opened_at_once(site, tmp_path):
+    def connections(pid):
+        return len(os.listdir(f"/proc/{pid}/fd"))
+
+    with Gateway(tmp_path, site.gateway_file()) as gateway:
+        gateway.wait_for_workers()
+        workers, shares = gateway.processes()["web"], []
+        for _ in range(10):
+            before = list(map(connections, workers))
+            with ExitStack() as stack:
+                wires = [stack.enter_context(Wire(gateway.port)) for _ in range(64)]
+                for wire in wires:
+                    wire.send(head("GET", "/", {}))
+                assert {wire.reply().status_code for wire in wires} == {200}
+                shares.append(
+                    min(connections(pid) - n for pid, n in zip(workers, before, strict=True))
+                )
+            time.sleep(0.1)
+    # On a busy machine one worker can be kept from the CPU for a whole burst.
+    assert max(shares) >= 16, shares
 
 
 @pytest.mark.skipif(len(os.sched_getaffinity(0)) < 2, reason="needs two CPUs")

@@ -1,6 +1,5 @@
 """Kafka as a few lists, for tests of the routes. It stands in for the pool and for the broker."""
 
-import math
 import threading
 import time
 import zlib
@@ -8,6 +7,7 @@ from dataclasses import dataclass
 
 from workers.messages import (
     ANY_PARTITION,
+    Blocks,
     Cause,
     Cluster,
     Delivered,
@@ -16,7 +16,6 @@ from workers.messages import (
     PoolError,
     TopicLimits,
 )
-from workers.topics.reader import KafkaRecord
 
 _PARTITIONS = 4
 
@@ -40,9 +39,9 @@ class MemoryKafka:
         self._topics = {}
         self._limits = {}
         self._first = {}
-        #: Those that follow the block list.
-        self.replicas = []
-        self._shared = []
+        #: Those that watch the block list.
+        self.watchers = []
+        self._blocks = {}
         self.activity = []
 
     def create_topic(self, name, **limits):
@@ -52,22 +51,21 @@ class MemoryKafka:
     def read(self, topic):
         return [record for partition in self._topics[topic] for record in partition]
 
-    def wait_until_free(self):
+    def close(self):
         pass
 
     def is_alive(self):
         return True
 
-    def follow(self, topic, replica):
-        self.replicas.append(replica)
-        replica.apply(self._shared)
-        replica.caught_up(math.inf)
+    def watch_blocks(self, update):
+        self.watchers.append(update)
+        update(Blocks(0, self._blocks, time.monotonic()))
 
     def share(self, key, value):
-        """Write a record to the block list. Every follower has it at once."""
-        self._shared.append(KafkaRecord(0, len(self._shared), key, value))
-        for replica in self.replicas:
-            replica.apply(self._shared[-1:])
+        """Write a record to the block list. Every watcher has it at once."""
+        self._blocks = {k: v for k, v in (self._blocks | {key: value}).items() if v is not None}
+        for update in self.watchers:
+            update(Blocks(0, self._blocks, time.monotonic()))
 
     def count_activity(self, increments):
         self.activity += increments
@@ -79,21 +77,20 @@ class MemoryKafka:
     def limits(self, topic):
         return self._limits[topic]
 
-    def recall(self, retry_key, digest, deadline):
-        first_digest, first = self._first.get(retry_key, (digest, None))
-        if first_digest != digest:
+    def look_up(self, origin, key, timeout_s):
+        content, first = self._first.get(key.name, (key.content, None))
+        if content != key.content:
             raise PoolError(Failed(Cause.KEY_REUSED, "This key was used with another body."))
         return first
 
-    def produce(self, batch, deadline):
+    def produce(self, batch, timeout_s):
         with self._lock:
-            if batch.retry and (first := self.recall(batch.retry.key, batch.retry.digest, 0)):
+            if (key := batch.idempotency_key) and (first := self.look_up(batch.origin, key, 0)):
                 return first
             spans, times = zip(*map(self._append, batch.runs), strict=True)
-            if batch.retry:
-                repeat = Delivered(list(spans), batch.retry.memo)
-                self._first[batch.retry.key] = batch.retry.digest, repeat
-        return Delivered(list(spans), timestamps_ms=list(times) if batch.wants_timestamps else [])
+            if key:
+                self._first[key.name] = key.content, Delivered(list(spans), batch.cached_reply)
+        return Delivered(list(spans), timestamps_ms=list(times) if batch.answers_each_run else [])
 
     def _append(self, run):
         number = run.partition

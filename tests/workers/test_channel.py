@@ -3,15 +3,11 @@
 import socket
 import struct
 import time
-from concurrent.futures import ThreadPoolExecutor
-from unittest.mock import Mock
 
 import pytest
 
-from tests.support.gateway import wait_for
 from workers.messages import Delivered, decode_reply
-from workers.pool.channel import ClientChannel, ServerChannel, _read_messages
-from workers.pool.client import PoolClient
+from workers.pool.channel import ClientChannel, NotSent, ServerChannel, _read_messages
 
 REPLIES = [Delivered([], bytes([number]) * 100_000) for number in range(50)]
 
@@ -48,32 +44,11 @@ def test_the_channel_closes_after_its_last_reply_to_a_worker_that_has_gone(ends)
     assert ours.fileno() == -1
 
 
-def test_a_channel_is_behind_while_several_requests_wait_for_the_producer_to_read():
+def test_a_request_that_the_producer_does_not_read_ends_at_its_deadline_and_is_never_seen():
     ours, theirs = socket.socketpair(type=socket.SOCK_DGRAM)
-    with ours, theirs, ThreadPoolExecutor(3) as threads:
-        channel, deadline = ClientChannel(ours), time.monotonic() + 30
+    with ours, theirs:
+        channel = ClientChannel(ours)
         producer = ServerChannel(socket.socket(fileno=socket.recv_fds(theirs, 1, 1)[1][0]))
-        assert not channel.is_behind
-
-        calls = [threads.submit(channel.call, bytes(10**6), deadline, deadline) for _ in range(3)]
-        wait_for(lambda: channel.is_behind, "the requests to queue")
-        requests = producer.requests()
-        numbers = [next(requests)[0] for _ in calls]
-        # Waiting for Kafka's answer does not count.
-        wait_for(lambda: not channel.is_behind, "the requests to be sent")
-
-        for number in numbers:
-            producer.reply(number, REPLIES[0])
-        assert [decode_reply(call.result()) for call in calls] == REPLIES[:1] * 3
-        channel.close()
-        assert list(requests) == []
-
-
-@pytest.mark.parametrize(
-    ("behind", "waits"), [([], 0), ([False], 0), ([True], 1), ([True, False], 0), ([True, True], 1)]
-)
-def test_one_hung_producer_among_several_holds_up_no_turn(behind, waits):
-    client, channels = PoolClient([], -1, None, None), [Mock(is_behind=each) for each in behind]
-    client._channels.update(enumerate(channels))
-    client.wait_until_free()
-    assert sum(channel.wait_until_sent.call_count for channel in channels) == waits
+        with pytest.raises(NotSent):
+            channel.call(bytes(10**7), time.monotonic() + 0.1)
+        assert list(producer.requests()) == []

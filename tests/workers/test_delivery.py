@@ -1,6 +1,5 @@
 """What the pool reports for a batch."""
 
-import math
 import os
 import threading
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -11,8 +10,15 @@ from confluent_kafka import KafkaError
 
 from tests.support.gateway import wait_for
 from tests.support.kafka_mock import FaultyBroker
-from tests.workers.support import batch, config_for, count_in_proc, failure_of, producer_pids
-from workers.messages import Cause, Delivered, PoolError, Produce, Retry, Run
+from tests.workers.support import (
+    WAIT_S,
+    batch,
+    config_for,
+    count_in_proc,
+    failure_of,
+    producer_pids,
+)
+from workers.messages import Cause, IdempotencyKey, PoolError, Produce, Run
 from workers.pool.delivery import Delivery
 
 
@@ -38,6 +44,9 @@ def test_one_refused_request_fails_a_batch_that_takes_many(broker, start_pool, w
     assert failure_of(client, batch("well", 100, wants_offsets=wants_offsets)).cause is Cause.FAILED
 
 
+INVALID = KafkaError(KafkaError.INVALID_RECORD)
+
+
 class HeldProducer:
     """Takes records, and leaves it to the test to report them."""
 
@@ -57,19 +66,28 @@ class HeldProducer:
         ([(0, 10), (1, 11), (2, 12), (3, 13)], [(3, 10, 4)]),
         ([(0, 10), (1, 11), (2, 20), (3, 21)], [(3, 10, 1), (3, -1, 2), (3, 21, 1)]),
         ([(0, None), (1, None), (2, 12), (3, 13)], [(3, -1, 4)]),
-        ([(0, 10), (1, None, KafkaError(KafkaError.INVALID_RECORD)), (2, 11), (3, 12)], None),
-        ([(0, 10), (1, 11), (3, 13)], None),
+        ([(0, 10), (1, None, INVALID), (2, 11), (3, 12)], [(3, -1, 1)]),
+        ([(0, None, INVALID), (1, 10), (2, 11), (3, 12)], []),
+        ([(0, 10), (1, 11), (3, None, INVALID)], [(3, -1, 2)]),
     ],
-    ids=["together", "apart", "known to Kafka", "one refused", "one unreported"],
+    ids=[
+        "together",
+        "apart",
+        "known to Kafka",
+        "one refused",
+        "the first refused",
+        "one unreported",
+    ],
 )
-def test_a_run_without_offsets_succeeds_only_if_every_record_does(reports, spans):
+def test_a_run_without_offsets_is_stored_only_up_to_its_first_failure(reports, spans):
     ended, producer, message = [], HeldProducer(), batch("well", 4, wants_offsets=False)
-    Delivery(message, ended.append).start(message, producer)
+    Delivery(message.runs, ended.append, wants_offsets=False).start(producer)
     for report in reports:
         producer.report(*report)
 
-    (outcome,) = [delivery.outcome(None) for delivery in ended]
-    assert (outcome.spans if isinstance(outcome, Delivered) else None) == spans
+    (delivery,) = ended
+    assert list(delivery.stored[0]) == spans
+    assert (delivery.error is None) == (sum(span[2] for span in spans) == 4)
 
 
 def test_spans_are_exact_when_two_gateways_take_turns_in_a_partition(broker, start_pool):
@@ -79,7 +97,7 @@ def test_spans_are_exact_when_two_gateways_take_turns_in_a_partition(broker, sta
     batches = [Produce([Run("well", b"k", own)], 500, 5000, 2**20) for own in values]
     broker.set_delay(10)
     with ThreadPoolExecutor() as threads:
-        replies = list(threads.map(lambda c, b: c.produce(b, math.inf), clients, batches))
+        replies = list(threads.map(lambda c, b: c.produce(b, WAIT_S), clients, batches))
     stored = {(m.partition(), m.offset()): m.value() for m in broker.read("well")}
     for reply, own in zip(replies, values, strict=True):
         assert [
@@ -89,24 +107,25 @@ def test_spans_are_exact_when_two_gateways_take_turns_in_a_partition(broker, sta
 
 def test_tombstones_headers_and_timestamps_arrive(broker, pool):
     runs = [Run("well", b"k", [None], 0, [("h", b"1")], 1234), Run("well", b"k", [b"", None], 0)]
-    delivered = pool.client().produce(Produce(runs, 3, 3, 2**20, wants_timestamps=True), math.inf)
+    delivered = pool.client().produce(Produce(runs, 3, 3, 2**20, answers_each_run=True), WAIT_S)
     stored = broker.read("well")
     assert [message.value() for message in stored] == [None, b"", None]
     assert stored[0].headers() == [("h", b"1")]
     assert (delivered.spans, delivered.timestamps_ms[0]) == ([(0, 0, 1), (0, 1, 2)], 1234)
 
 
-def test_recall_gives_the_first_outcome_and_waits_for_one_in_flight(broker, pool):
-    client, retry = pool.client(), Retry(b"key", b"digest", b"memo")
-    assert client.recall(b"key", b"digest", math.inf) is None
+def test_a_lookup_gives_the_first_outcome_and_waits_for_one_in_flight(broker, pool):
+    client, key = pool.client(), IdempotencyKey(b"key", b"digest")
+    assert client.look_up(b"", key, WAIT_S) is None
     broker.set_delay(300)
     with ThreadPoolExecutor() as threads:
-        first = threads.submit(client.produce, batch("well", 2, retry=retry), math.inf)
-        wait_for(lambda: client.recall(b"key", b"digest", math.inf), "the first attempt")
-    again = client.recall(b"key", b"digest", math.inf)
-    assert (again.spans, again.first_memo) == (first.result().spans, b"memo")
+        message = batch("well", 2, idempotency_key=key, cached_reply=b"rest")
+        first = threads.submit(client.produce, message, WAIT_S)
+        wait_for(lambda: client.look_up(b"", key, WAIT_S), "the first attempt")
+    again = client.look_up(b"", key, WAIT_S)
+    assert (again.spans, again.cached_reply) == (first.result().spans, b"rest")
     with pytest.raises(PoolError) as raised:
-        client.recall(b"key", b"another", math.inf)
+        client.look_up(b"", IdempotencyKey(b"key", b"another"), WAIT_S)
     assert raised.value.failure.cause is Cause.KEY_REUSED
 
 
@@ -114,7 +133,7 @@ def test_a_thousand_waiting_posts_cost_no_thread_or_descriptor_and_get_their_own
     broker, pool
 ):
     client = pool.client()
-    client.produce(batch("well"), math.inf)
+    client.produce(batch("well"), WAIT_S)
     (pid,) = producer_pids(pool)
 
     def usage():
@@ -126,7 +145,7 @@ def test_a_thousand_waiting_posts_cost_no_thread_or_descriptor_and_get_their_own
 
     def post(size):
         together.wait()
-        return client.produce(batch("well", size), math.inf)
+        return client.produce(batch("well", size), WAIT_S)
 
     before = peak = usage()
     broker.set_delay(300)
@@ -134,7 +153,6 @@ def test_a_thousand_waiting_posts_cost_no_thread_or_descriptor_and_get_their_own
         replies = [threads.submit(post, size) for size in sizes]
         while wait(replies, timeout=0.02).not_done:
             peak = max(peak, usage())
-    # Kafka clients come and go meanwhile, each with some twenty threads and descriptors.
     assert peak - before < len(sizes) / 4
     assert [sum(span[2] for span in reply.result().spans) for reply in replies] == sizes
 

@@ -1,6 +1,5 @@
 """One topic's trouble stays its own."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -20,49 +19,67 @@ def threads():
         yield threads
 
 
-def test_posts_to_a_partition_without_a_leader_are_refused_unsent_until_it_has_one(
+@pytest.mark.parametrize("leader", [-1, 2], ids=["no leader", "a stalled leader"])
+def test_once_a_delivery_has_outlived_its_post_its_partition_refuses_others_unsent(
+    broker, start_pool, threads, leader
+):
+    broker.set_leader("sick", DEAD, leader)
+    client = start_pool(config_for(broker.bootstrap)).client()
+    assert failure_of(client, batch("sick", partition=ALIVE)) is None
+    broker.set_delay(3000, broker=2)
+
+    assert failure_of(client, batch("sick", origin=b"ana"), 0.5).cause is Cause.TIMEOUT
+    refusal = failure_of(client, batch("sick", origin=b"ben"))
+    assert refusal.cause is Cause.UNAVAILABLE and f"partition {DEAD} of sick" in refusal.message
+    assert failure_of(client, batch("sick", partition=ALIVE)) is None
+
+    resend = threads.submit(failure_of, client, batch("sick", origin=b"ana"), 30)
+    broker.set_delay(0, broker=2)
+    broker.set_leader("sick", DEAD, 2)
+    assert resend.result() is None
+    assert failure_of(client, batch("sick", origin=b"ben")) is None
+    assert len(broker.read("sick")) == 4
+
+
+def test_a_batch_that_is_still_waiting_at_its_deadline_is_never_written(
     broker, start_pool, threads
 ):
     broker.set_leader("sick", DEAD, -1)
     client = start_pool(config_for(broker.bootstrap)).client()
-    client.cluster()
-    posts = [threads.submit(failure_of, client, batch("sick")) for _ in range(10)]
-    wait_for(lambda: sum(post.done() for post in posts) == 9, "all but the probe", 3)
-    (refusal,) = {post.result().message for post in posts if post.done()}
-    assert f"partition {DEAD} of sick" in refusal
-    assert failure_of(client, batch("sick", partition=ALIVE)) is None
+    failures = list(threads.map(failure_of, [client] * 10, [batch("sick")] * 10, [1] * 10))
+    in_doubt = [failure.cause for failure in failures].count(Cause.TIMEOUT)
+    assert in_doubt == sum("Nothing was written" not in each.message for each in failures) < 10
 
     broker.set_leader("sick", DEAD, 1)
-    assert [post.result() for post in posts].count(None) == 1
-    assert set(threads.map(failure_of, [client] * 10, [batch("sick")] * 10)) == {None}
-    assert len(broker.read("sick")) == 12
+    assert failure_of(client, batch("sick"), 30) is None
+    assert len(broker.read("sick")) == in_doubt + 1
 
 
-def test_a_partition_whose_broker_is_gone_is_known_dead_after_its_first_timeout(
-    broker, start_pool, threads
-):
-    broker.set_leader("sick", DEAD, 2)
-    client = start_pool(config_for(broker.bootstrap, timeout_s=2)).client()
-    client.cluster()
-    broker.set_delay(60_000, broker=2)
-    assert failure_of(client, batch("sick")).cause is Cause.TIMEOUT
-    causes = [f.cause for f in threads.map(failure_of, [client] * 10, [batch("sick")] * 10)]
-    assert sorted(causes) == [Cause.TIMEOUT] + [Cause.UNAVAILABLE] * 9
+def test_a_hundred_dead_partitions_hold_up_no_other(broker, start_pool, threads):
+    broker.create_topic("doomed", 100)
+    for number in range(100):
+        broker.set_leader("doomed", number, 2)
     broker.set_running(False, broker=2)
-    assert failure_of(client, batch("well")) is None
+    client = start_pool(config_for(broker.bootstrap)).client()
+    doomed = [batch("doomed", partition=number) for number in range(100)]
+    assert all(threads.map(failure_of, [client] * 100, doomed, [0.3] * 100))
+    assert [failure_of(client, batch("well", partition=n)) for n in range(4)] == [None] * 4
+    broker.set_running(True, broker=2)
 
 
 @pytest.mark.parametrize("records", [10, 1000])
 def test_a_stuck_topic_leaves_room_in_the_queue(broker, start_pool, threads, records):
     small = {"queue.buffering.max.messages": "100"}
-    client = start_pool(config_for(broker.bootstrap, small, timeout_s=3, max_block_s=0.5)).client()
-    assert failure_of(client, batch("sick")) is None
-    broker.set_leader("sick", DEAD, 2)
-    broker.set_running(False, broker=2)
-    stuck = [threads.submit(failure_of, client, batch("sick", records)) for _ in range(20)]
-    wait_for(lambda: any(post.done() for post in stuck), "the queue to fill")
+    client = start_pool(config_for(broker.bootstrap, small)).client()
+    broker.create_topic("doomed", 20)
+    for number in range(20):
+        broker.set_leader("doomed", number, -1)
+    doomed = [batch("doomed", records, partition=number) for number in range(20)]
+    failures = list(threads.map(failure_of, [client] * 20, doomed, [1] * 20))
+    assert any("cap: queue" in failure.message for failure in failures)
     assert set(threads.map(failure_of, [client] * 20, [batch("well", 5)] * 20)) == {None}
-    assert Cause.OVERLOADED in {post.result().cause for post in stuck}
+    for number in range(20):
+        broker.set_leader("doomed", number, 1)
 
 
 def test_batches_that_wait_for_room_all_arrive(broker, start_pool, threads):
@@ -87,5 +104,4 @@ def test_a_missing_right_fails_only_its_own_topic_and_is_noticed_when_granted(br
     broker.fail_next_produce(KafkaError.TOPIC_AUTHORIZATION_FAILED)
     assert failure_of(client, batch("sick")).cause is Cause.REFUSED
     assert failure_of(client, batch("well")) is None
-    time.sleep(2.1)
     wait_for(lambda: failure_of(client, batch("sick")) is None, "the topic to be taken again", 5)

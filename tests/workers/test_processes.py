@@ -102,7 +102,7 @@ pool.close()
 def test_an_absent_kafka_costs_a_few_lines(broker, start_pool, capfd):
     broker.set_running(False, 1)
     broker.set_running(False, 2)
-    client = start_pool(config_for(broker.bootstrap, timeout_s=3)).client()
+    client = start_pool(config_for(broker.bootstrap, timeout_s=2)).client()
     assert failure_of(client, batch("well")).cause is Cause.TIMEOUT
     lines = capfd.readouterr().err.splitlines()
     assert 1 <= len(lines) <= 3

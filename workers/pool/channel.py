@@ -7,6 +7,7 @@ process shows at once as a closed channel.
 """
 
 import itertools
+import select
 import socket
 import struct
 import threading
@@ -19,10 +20,8 @@ from workers.messages import Reply, encode
 
 #: The length of the message that follows, and the number of its request.
 _HEADER = struct.Struct("=QQ")
-_SEND_TIMEOUT = struct.pack("ll", 2, 0)
 _BUFFER_BYTES = 64 * 1024
-#: So many threads can be sending at once although the socket has room.
-_USUAL_SENDERS = 2
+_NOT_READ = "the producer does not read its requests in time"
 
 
 class NotSent(Exception):
@@ -38,6 +37,14 @@ def _read_messages(sock: socket.socket) -> Iterator[tuple[int, bytes]]:
             yield number, message
 
 
+def _send_now(sock: socket.socket, data: bytes | memoryview) -> int:
+    """Return how many bytes the socket took without a wait. Raises OSError."""
+    try:
+        return sock.send(data, socket.MSG_DONTWAIT)
+    except BlockingIOError:
+        return 0
+
+
 class ClientChannel:
     """The web worker's end. Any number of threads may call it at once."""
 
@@ -46,41 +53,29 @@ class ClientChannel:
         self._socket, theirs = socket.socketpair()
         with theirs:
             socket.send_fds(listener, [b"."], [theirs.fileno()])
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDTIMEO, _SEND_TIMEOUT)
+        self._writable = select.poll()
+        self._writable.register(self._socket, select.POLLOUT)
         self.is_open = True
         self._sending = threading.Lock()
-        self._unsent: set[int] = set()
         self._numbers = itertools.count()
         self._waiting: dict[int, SimpleQueue[bytes | None]] = {}
         threading.Thread(target=self._read_replies, name="pool replies", daemon=True).start()
 
-    def call(self, message: bytes, send_by: float, deadline: float) -> bytes:
+    def call(self, message: bytes, deadline: float) -> bytes:
         """Return the reply. Raises NotSent, TimeoutError, or EOFError if the producer has ended."""
         number = next(self._numbers)
         inbox = self._waiting[number] = SimpleQueue()
-        self._unsent.add(number)
         try:
-            self._send(_HEADER.pack(len(message), number) + message, send_by)
-            self._unsent.remove(number)
+            self._send(_HEADER.pack(len(message), number) + message, deadline)
             del message
             reply = inbox.get(timeout=max(0.0, deadline - time.monotonic()))
         except Empty:
             raise TimeoutError from None
         finally:
-            self._unsent.discard(number)
             del self._waiting[number]
         if reply is None:
             raise EOFError
         return reply
-
-    @property
-    def is_behind(self) -> bool:
-        return len(self._unsent) > _USUAL_SENDERS
-
-    def wait_until_sent(self, timeout_s: float) -> None:
-        """Wait behind the requests that are on their way into the socket."""
-        if self._sending.acquire(timeout=timeout_s):
-            self._sending.release()
 
     def close(self) -> None:
         """Send nothing more. Replies to earlier requests still arrive."""
@@ -88,13 +83,16 @@ class ClientChannel:
         with suppress(OSError):
             self._socket.shutdown(socket.SHUT_WR)
 
-    def _send(self, frame: bytes, send_by: float) -> None:
-        if not self._sending.acquire(timeout=max(0.0, send_by - time.monotonic())):
-            raise NotSent("the producer does not read its requests in time")
+    def _send(self, frame: bytes, deadline: float) -> None:
+        if not self._sending.acquire(timeout=max(0.0, deadline - time.monotonic())):
+            raise NotSent(_NOT_READ)
         try:
             if not self.is_open:
                 raise NotSent("the producer has ended")
-            self._socket.sendall(frame)
+            rest = memoryview(frame)
+            while rest := rest[_send_now(self._socket, rest) :]:
+                if not self._writable.poll(max(0.0, deadline - time.monotonic()) * 1000):
+                    raise TimeoutError(_NOT_READ)
         except OSError as error:
             # A part of the frame may have gone out, so nothing can follow it.
             self.close()
@@ -122,7 +120,7 @@ class ServerChannel:
         #: What the socket would not take at once, and whether a thread is sending any of that.
         self._backlog: list[bytes] = []
         self._is_behind = False
-        #: One for each open request, and one until the last has come.
+        #: The number of unanswered requests, plus one while further requests may come.
         self._open = 1
 
     def requests(self) -> Iterator[tuple[int, bytes]]:
@@ -142,17 +140,15 @@ class ServerChannel:
             self._open -= 1
             if self._is_behind:
                 self._backlog.append(frame)
-            elif rest := self._send_now(frame):
+            elif rest := self._unsent_part(frame):
                 self._backlog, self._is_behind = [rest], True
                 threading.Thread(target=self._catch_up, daemon=True).start()
             self._close_if_done()
 
-    def _send_now(self, frame: bytes) -> bytes:
-        """Return what is left of the frame. Nothing is if the web worker has gone."""
+    def _unsent_part(self, frame: bytes) -> bytes:
+        """Send what fits now, and return the rest. There is none if the web worker has gone."""
         try:
-            return frame[self._socket.send(frame, socket.MSG_DONTWAIT) :]
-        except BlockingIOError:
-            return frame
+            return frame[_send_now(self._socket, frame) :]
         except OSError:
             return b""
 

@@ -1,115 +1,93 @@
 """The web worker's end of the pool. A waiting request costs no descriptor and no other thread."""
 
-import itertools
 import select
 import socket
 import threading
 import time
 import weakref
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, TypeVar
+import zlib
+from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from workers.messages import (
+    RECONFIGURE_S,
     UNKNOWN,
     UNKNOWN_OUTCOME,
+    Blocks,
     Cause,
     Cluster,
     Delivered,
     Failed,
+    GetBlocks,
     GetLimits,
+    IdempotencyKey,
     ListTopics,
+    LookUp,
     NotFound,
-    PoolConfig,
     PoolError,
     Produce,
-    Recall,
     Reply,
     Request,
     TopicLimits,
     decode_reply,
     encode,
-    producer_for,
 )
 from workers.pool.channel import ClientChannel, NotSent
 from workers.telemetry.activity.counter import Counter
 from workers.telemetry.activity.format import Increment
 
-if TYPE_CHECKING:
-    from workers.topics.follower import Replica
-
 R = TypeVar("R", bound=Reply)
 
-#: How long a batch may wait to be started. With the default delivery timeout of 6 s and the
-#: slack below, a client hears within the 10 s that the Android app waits.
-_START_WITHIN_S = 1.5
-#: Handing over the runs takes some of that time. Without this, a legal batch with very many keys
-#: could be too late on every attempt.
-_HAND_OVER_S_PER_RUN = 20e-6
-#: librdkafka looks for expired records once a second.
-_SLACK_S = 1.2
-_CATCH_UP_S = 0.05
+#: A producer answers a batch at its deadline. This is how long that answer may take to arrive.
+_ANSWER_S = 0.3
+_BLOCKS_INTERVAL_S = 0.25
 
 
 class PoolClient:
-    """Every method raises PoolError if it cannot give its answer in time.
+    """Every method that waits raises PoolError if it cannot give its answer in time.
 
     Threads may share a client. A forked process needs one of its own.
     """
 
     def __init__(
-        self,
-        listeners: Sequence[socket.socket],
-        supervisor: int,
-        config: PoolConfig,
-        activity: Counter,
+        self, listeners: Sequence[socket.socket], supervisor: int, activity: Counter
     ) -> None:
         """`supervisor` is a descriptor that hangs up when the supervisor ends."""
         self._listeners = listeners
         self._supervisor = supervisor
-        self._config = config
         self._activity = activity
         self._channels: dict[int, ClientChannel] = {}
         self._opening = threading.Lock()
-        self._turns = itertools.count()
-        weakref.finalize(self, _close_all, self._channels).atexit = False
+        self._closed = threading.Event()
+        self._close = weakref.finalize(self, _close_all, self._channels, self._closed)
+        self._close.atexit = False
 
-    def produce(self, batch: Produce, deadline: float) -> Delivered:
-        """Return once Kafka has acknowledged every record."""
-        if not batch.runs:
-            return Delivered([])
-        within_s = _START_WITHIN_S + len(batch.runs) * _HAND_OVER_S_PER_RUN
-        batch = replace(batch, start_by=min(deadline, time.monotonic() + within_s))
-        deadline = min(deadline, batch.start_by + self._config.delivery_timeout_s + _SLACK_S)
-        turn = self._turn_of(batch.retry.key) if batch.retry else next(self._turns)
-        return self._call(batch, Delivered, turn, deadline)
+    def produce(self, batch: Produce, timeout_s: float) -> Delivered:
+        """Return once Kafka has acknowledged every record. Delivery outlives the timeout."""
+        batch = replace(batch, reply_by=time.monotonic() + timeout_s)
+        return self._call(batch, Delivered, timeout_s + _ANSWER_S, batch.origin)
 
-    def recall(self, retry_key: bytes, digest: bytes, deadline: float) -> Delivered | None:
+    def look_up(self, origin: bytes, key: IdempotencyKey, timeout_s: float) -> Delivered | None:
         """Return the first outcome of a stored batch, or None if the key is not known.
 
         If the first attempt is still in flight, this waits and shares its outcome.
         """
-        longest_s = _START_WITHIN_S + self._config.delivery_timeout_s + _SLACK_S
-        deadline = min(deadline, time.monotonic() + longest_s)
-        request = Recall(retry_key, digest)
-        reply = self._call(request, (Delivered, NotFound), self._turn_of(retry_key), deadline)
+        reply = self._call(LookUp(key), (Delivered, NotFound), timeout_s, origin)
         return reply if isinstance(reply, Delivered) else None
 
     def cluster(self) -> Cluster:
         """List the topics. This also fails while Kafka refuses the producer's own login."""
-        return self._call(ListTopics(), Cluster, next(self._turns), self._metadata_deadline())
+        return self._call(ListTopics(), Cluster)
 
     def limits(self, topic: str) -> TopicLimits:
-        deadline = self._metadata_deadline()
-        return self._call(GetLimits(topic), TopicLimits, next(self._turns), deadline)
+        return self._call(GetLimits(topic), TopicLimits)
 
-    def follow(self, topic: str, replica: "Replica") -> None:
-        """Keep the replica up to date, with a Kafka client in this process."""
-        # gunicorn's master imports this module too, and has no use for librdkafka.
-        from workers.topics.follower import Follower
-
-        Follower(self._config, topic, replica)
+    def watch_blocks(self, update: Callable[[Blocks], None]) -> None:
+        """Call this bound method with the block list regularly, for as long as its object lives."""
+        listener = weakref.WeakMethod(update)
+        threading.Thread(target=self._watch, args=(listener,), name="blocks", daemon=True).start()
 
     def count_activity(self, increments: Sequence[Increment]) -> None:
         """This never blocks or raises."""
@@ -124,25 +102,39 @@ class PoolClient:
         poller.register(self._supervisor, select.POLLHUP)
         return not poller.poll(0)
 
-    def wait_until_free(self) -> None:
-        """Wait briefly if every producer is behind with its reading. This never raises."""
-        channels = list(self._channels.values())
-        if channels and all(channel.is_behind for channel in channels):
-            channels[0].wait_until_sent(_CATCH_UP_S)
+    def close(self) -> None:
+        """Hand over the activity that has been counted, and stop watching the block list."""
+        self._activity.flush()
+        self._close()
 
-    def _turn_of(self, retry_key: bytes) -> int:
-        return producer_for(retry_key, len(self._listeners))
-
-    def _metadata_deadline(self) -> float:
-        return time.monotonic() + self._config.metadata_timeout_s + _SLACK_S
+    def _watch(self, listener: weakref.WeakMethod[Callable[[Blocks], None]]) -> None:
+        revision = UNKNOWN
+        while update := listener():
+            try:
+                blocks = self._call(GetBlocks(revision), Blocks)
+            except PoolError as error:
+                blocks = Blocks(revision, None, None, error.failure.detail or str(error))
+            update(blocks)
+            revision = blocks.revision
+            del update, blocks
+            if self._closed.wait(_BLOCKS_INTERVAL_S):
+                return
 
     def _call(
-        self, request: Request, expected: type[R] | tuple[type[R], ...], turn: int, deadline: float
+        self,
+        request: Request,
+        expected: type[R] | tuple[type[R], ...],
+        timeout_s: float = RECONFIGURE_S,
+        origin: bytes = b"",
     ) -> R:
-        send_by = request.start_by if isinstance(request, Produce) else deadline
+        """A resend must reach the producer that remembers the first attempt, so `origin` decides.
+
+        Questions about the cluster and the block list have none, and go to the first producer.
+        """
+        deadline = time.monotonic() + timeout_s
         try:
-            channel = self._channel(turn % len(self._listeners))
-            reply = decode_reply(channel.call(encode(request), send_by, deadline))
+            channel = self._channel(zlib.crc32(origin) % len(self._listeners))
+            reply = decode_reply(channel.call(encode(request), deadline))
         except NotSent as error:
             text = "No producer is available. Nothing was written."
             reply = Failed(Cause.UNAVAILABLE, text, str(error))
@@ -164,13 +156,14 @@ class PoolClient:
             return channel
 
 
-def _close_all(channels: dict[int, ClientChannel]) -> None:
+def _close_all(channels: dict[int, ClientChannel], closed: threading.Event) -> None:
+    closed.set()
     for channel in channels.values():
         channel.close()
 
 
 def _no_reply(request: Request, timed_out: bool) -> Failed:
-    if isinstance(request, Recall):
+    if isinstance(request, LookUp):
         cause = Cause.TIMEOUT if timed_out else Cause.INTERRUPTED
         return Failed(cause, f"An earlier attempt may be in flight. {UNKNOWN_OUTCOME}")
     if not isinstance(request, Produce):

@@ -1,24 +1,23 @@
-"""Remembers delivered batches by their retry key, so that a repeat writes nothing.
+"""Caches the replies to delivered batches by their idempotency key, so a repeat writes nothing.
 
-It lives beside the Kafka client, where the outcome is known even if the web worker that asked
-has died or given up. An entry is kept in the form in which gateways share it; see docs/blocks.md.
+It lives beside the Kafka client, where the outcome is known even if the web worker that asked has
+died. A reply is kept in the form in which gateways share it; see docs/blocks.md. A batch that got
+no 200 is not cached, and its resend takes its records over like any other: see `resends`.
 """
 
 import threading
 import time
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
 
 import msgspec
 
-from workers.messages import Cause, Delivered, Failed, Respond, Retry, Span
+from workers.messages import Cause, Delivered, Failed, IdempotencyKey, Respond, Span
+from workers.pool.recent import OVERHEAD_BYTES, RecentValues
 
 MAX_BYTES = 24 * 1024 * 1024
-#: What Python takes to hold an entry, beyond its encoded form.
-_OVERHEAD_BYTES = 260
-#: No ledger can hold more entries than this.
-MAX_ENTRIES = MAX_BYTES // (_OVERHEAD_BYTES + 48)
+#: No cache can hold more replies than this, since the smallest has 48 bytes.
+MAX_REPLIES = MAX_BYTES // (OVERHEAD_BYTES + 48)
 _VERSION = 1
 
 _KEY_REUSED = Failed(
@@ -26,111 +25,76 @@ _KEY_REUSED = Failed(
 )
 
 
-class _Head(msgspec.Struct, array_like=True, gc=False):
+class _CachedReply(msgspec.Struct, array_like=True, gc=False):
     version: int
     stored_at_epoch_ms: int
-
-
-class _Entry(_Head):
-    digest: bytes
+    content: bytes
     spans: list[Span]
-    memo: bytes
+    #: The rest of the reply, which only the web workers can read.
+    rest: bytes
 
 
-_decode_head = msgspec.msgpack.Decoder(_Head).decode
-_decode_entry = msgspec.msgpack.Decoder(_Entry).decode
+_decode_reply = msgspec.msgpack.Decoder(_CachedReply).decode
 
 
-class Ledger:
-    def __init__(
-        self, window_s: float, share: Callable[[bytes, bytes], None] | None = None
-    ) -> None:
-        """`share` is given each new key and entry, after its reply. It must not block or raise."""
+class IdempotencyCache:
+    def __init__(self, window_s: float, replicate: Callable[[bytes, bytes], None]) -> None:
+        """`replicate` gets each new key and reply, after it is sent. It must not block or raise."""
         self._window_s = window_s
-        self._share = share
+        self._replicate = replicate
         self._lock = threading.Lock()
-        #: The oldest comes first.
-        self._entries: OrderedDict[bytes, bytes] = OrderedDict()
-        self._size_bytes = 0
-        #: The digest of each first attempt, and the repeats that wait for its outcome.
+        self._replies = RecentValues(MAX_BYTES)
+        #: The content of each first attempt, and the repeats that wait for its outcome.
         self._in_flight: dict[bytes, tuple[bytes, list[Respond]]] = {}
 
-    def begin(self, retry: Retry, respond: Respond) -> Respond | None:
+    def begin(self, key: IdempotencyKey, rest: bytes, respond: Respond) -> Respond | None:
         """Return where the batch's outcome should go, or None for a repeat, which is answered."""
-        if self._answer(retry.key, retry.digest, respond, claim=True):
+        if self.look_up(key, respond, reserve=True):
             return None
-        return partial(self._end, retry, respond)
+        return partial(self._end, key, rest, respond)
 
-    def recall(self, key: bytes, digest: bytes, respond: Respond) -> bool:
+    def look_up(self, key: IdempotencyKey, respond: Respond, *, reserve: bool = False) -> bool:
         """Answer for a batch that is stored or in flight. Return False if the key is unknown."""
-        return self._answer(key, digest, respond, claim=False)
-
-    def learn(self, key: bytes, encoded: bytes) -> None:
-        """Take an entry that a gateway has shared, unless it is old or in an unknown format."""
-        try:
-            entry = _decode_entry(encoded)
-        except (msgspec.DecodeError, RecursionError):
-            return
-        if entry.version == _VERSION and self._is_recent(entry):
-            with self._lock:
-                self._store(key, encoded)
-
-    def _answer(self, key: bytes, digest: bytes, respond: Respond, *, claim: bool) -> bool:
         with self._lock:
-            encoded = self._find(key)
+            encoded = self._replies.get(key.name)
             if encoded is None:
-                if key not in self._in_flight:
-                    if claim:
-                        self._in_flight[key] = digest, []
+                if key.name not in self._in_flight:
+                    if reserve:
+                        self._in_flight[key.name] = key.content, []
                     return False
-                first_digest, repeats = self._in_flight[key]
-                if first_digest == digest:
+                first_content, repeats = self._in_flight[key.name]
+                if first_content == key.content:
                     repeats.append(respond)
                     return True
-        first = _decode_entry(encoded) if encoded else None
-        is_repeat = first and first.digest == digest
-        respond(Delivered(first.spans, first.memo) if first and is_repeat else _KEY_REUSED)
+        first = _decode_reply(encoded) if encoded else None
+        is_repeat = first and first.content == key.content
+        respond(Delivered(first.spans, first.rest) if first and is_repeat else _KEY_REUSED)
         return True
 
-    def _end(self, retry: Retry, respond: Respond, outcome: Delivered | Failed) -> None:
+    def learn(self, name: bytes, encoded: bytes) -> None:
+        """Take a gateway's reply, unless it is old, in an unknown format, or not the first."""
+        try:
+            reply = _decode_reply(encoded)
+        except (msgspec.DecodeError, RecursionError):
+            return
+        expires_at_epoch_s = reply.stored_at_epoch_ms / 1000 + self._window_s
+        with self._lock:
+            is_new = time.time() < expires_at_epoch_s and not self._replies.get(name)
+            if reply.version == _VERSION and is_new:
+                self._replies.put(name, encoded, expires_at_epoch_s)
+
+    def _end(
+        self, key: IdempotencyKey, rest: bytes, respond: Respond, outcome: Delivered | Failed
+    ) -> None:
         repeat, encoded = outcome, None
         if isinstance(outcome, Delivered):
-            repeat = Delivered(outcome.spans, retry.memo)
-            now_ms = time.time_ns() // 1_000_000
-            entry = _Entry(_VERSION, now_ms, retry.digest, outcome.spans, retry.memo)
-            encoded = msgspec.msgpack.encode(entry)
+            repeat, now_ms = Delivered(outcome.spans, rest), time.time_ns() // 1_000_000
+            reply = _CachedReply(_VERSION, now_ms, key.content, outcome.spans, rest)
+            self.learn(key.name, encoded := msgspec.msgpack.encode(reply))
         with self._lock:
-            if encoded:
-                self._store(retry.key, encoded)
-            _, repeats = self._in_flight.pop(retry.key)
+            _, repeats = self._in_flight.pop(key.name)
         respond(outcome)
         for respond_to_repeat in repeats:
             respond_to_repeat(repeat)
-        if encoded and self._share:
-            self._share(retry.key, encoded)
-
-    def _find(self, key: bytes) -> bytes | None:
-        encoded = self._entries.get(key)
-        if encoded is None or self._is_recent(_decode_head(encoded)):
-            return encoded
-        self._forget(key)
-        return None
-
-    def _store(self, key: bytes, encoded: bytes) -> None:
-        """If two gateways have stored one batch, the entry that was here first stands."""
-        if self._find(key):
-            return
-        self._size_bytes += _OVERHEAD_BYTES + len(encoded)
-        while self._entries:
-            oldest = next(iter(self._entries))
-            if self._size_bytes > MAX_BYTES:
-                self._forget(oldest)
-            elif self._find(oldest):
-                break
-        self._entries[key] = encoded
-
-    def _forget(self, key: bytes) -> None:
-        self._size_bytes -= _OVERHEAD_BYTES + len(self._entries.pop(key))
-
-    def _is_recent(self, head: _Head) -> bool:
-        return time.time() < head.stored_at_epoch_ms / 1000 + self._window_s
+        if encoded:
+            self._replicate(key.name, encoded)

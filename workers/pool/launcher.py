@@ -11,7 +11,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from workers.messages import RECONFIGURE_S, PoolConfig
+from workers.messages import DRAIN_S, RECONFIGURE_S, PoolConfig
 from workers.messages import PoolStartError as PoolStartError
 from workers.pool.client import PoolClient
 from workers.properties import with_identity_read
@@ -91,7 +91,7 @@ class Pool:
             raise PoolStartError(complaint)
 
     def client(self) -> PoolClient:
-        return PoolClient(self._listeners, self._link.fileno(), self._accepted, self.activity)
+        return PoolClient(self._listeners, self._link.fileno(), self.activity)
 
     def is_alive(self) -> bool:
         return self._supervisor.poll() is None
@@ -117,7 +117,7 @@ class Pool:
         self.activity.close()
         self._link.close()
         try:
-            self._supervisor.wait(self.config.delivery_timeout_s + 5)
+            self._supervisor.wait(DRAIN_S + 5)
         except subprocess.TimeoutExpired:
             self._supervisor.kill()
         for listener in self._listeners:
@@ -132,8 +132,5 @@ class Pool:
                 self._link.recv()  # An earlier answer that came too late.
             self._link.send(config)
             if self._link.poll(timeout_s):
-                if not (complaint := str(self._link.recv())):
-                    # Web workers follow the block list with the certificate that is known to work.
-                    self._accepted = config
-                return complaint
+                return str(self._link.recv())
         return "the producer pool does not answer"

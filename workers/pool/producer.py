@@ -5,12 +5,10 @@ Questions to Kafka wait in a queue, where all that have gathered share one call.
 """
 
 import logging
-import math
 import os
 import socket
 import sys
 import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
@@ -21,23 +19,27 @@ from typing import NoReturn, TypeAlias, TypeVar
 from confluent_kafka import KafkaException
 
 from workers.messages import (
-    LOGIN_CHECK_S,
     Failed,
+    GetBlocks,
     GetLimits,
-    ListTopics,
+    LookUp,
     PoolConfig,
     PoolStartError,
-    Recall,
+    Produce,
     Reply,
     Request,
     decode_request,
 )
+from workers.pool.blocks import BlockReplica
 from workers.pool.channel import ServerChannel
-from workers.pool.replication import Sharing
+from workers.pool.replication import Replication
+from workers.pool.shards import Shards
 from workers.pool.writer import BatchWriter
 from workers.telemetry import metrics
 from workers.telemetry.log import configure_logging
 from workers.topics.admin import Metadata
+from workers.topics.follower import Follower
+from workers.topics.shared import BLOCKS
 from workers.tuning import tune_process
 
 T = TypeVar("T")
@@ -46,25 +48,22 @@ Send: TypeAlias = Callable[[Reply], None]
 logger = logging.getLogger("workers.pool.producer")
 
 _HEARTBEAT_S = 1.0
-#: While batches come, the writer's knowledge of partitions and leaders is at most this old.
-_LISTING_MAX_AGE_S = 10.0
 
 
 class ProducerService:
     def __init__(self, config: PoolConfig, number: int) -> None:
         """Raises PoolStartError."""
-        writer = partial(BatchWriter, ask_for_listing=self._ask_for_listing)
-        self._writer = _build("kafka.producer", writer, config)
+        self._writer = BatchWriter(_build("kafka.producer", Shards, config))
         self._metadata = _build("kafka.admin", Metadata, config)
-        self._sharing = _build("kafka.producer", partial(Sharing, number=number), config)
-        self._ledger = self._sharing.ledger
+        self._replication = _build("kafka.producer", partial(Replication, number=number), config)
+        self._blocks = BlockReplica()
+        self._block_follower = Follower(config, BLOCKS.name, self._blocks) if number == 0 else None
         self._listing_requests: SimpleQueue[Send] = SimpleQueue()
         self._limits_requests: SimpleQueue[tuple[str, Send]] = SimpleQueue()
-        self._listed_at = -math.inf
 
     def run(self, listener: socket.socket, supervisor: Connection) -> None:
         """Answer web workers until the supervisor closes its link or dies."""
-        for task in (self._writer.serve_waiting, self._serve_listings, self._serve_limits):
+        for task in (self._writer.keep_deadlines, self._serve_listings, self._serve_limits):
             _start_thread(task)
         _start_thread(partial(self._accept, listener))
         with suppress(EOFError, OSError):
@@ -73,12 +72,11 @@ class ProducerService:
                 if supervisor.poll(_HEARTBEAT_S):
                     supervisor.send(self._reconfigure(supervisor.recv()))
                 self._metadata.poll()
-                self._sharing.poll()
+                self._replication.poll()
                 # The count takes the writer's lock, so a deadlock stops the heartbeat.
                 supervisor.send(self._writer.queued_records())
         self._writer.drain()
-        time.sleep(0.1)  # The last replies are on their way out.
-        self._sharing.flush()
+        self._replication.flush()
 
     def _accept(self, listener: socket.socket) -> None:
         while True:
@@ -91,28 +89,24 @@ class ProducerService:
             self._answer(decode_request(message), partial(channel.reply, number))
 
     def _answer(self, request: Request, send: Send) -> None:
-        if isinstance(request, ListTopics):
-            self._listing_requests.put(send)
+        if isinstance(request, Produce):
+            key, cache = request.idempotency_key, self._replication.cache
+            if respond := cache.begin(key, request.cached_reply, send) if key else send:
+                self._writer.deliver(request, respond)
+        elif isinstance(request, LookUp):
+            self._replication.look_up(request, send)
+        elif isinstance(request, GetBlocks):
+            send(self._blocks.since(request.revision))
         elif isinstance(request, GetLimits):
             self._limits_requests.put((request.topic, send))
-        elif isinstance(request, Recall):
-            self._sharing.recall(request, send)
-        elif respond := self._ledger.begin(request.retry, send) if request.retry else send:
-            self._writer.deliver(request, respond)
-            if time.monotonic() - self._listed_at > _LISTING_MAX_AGE_S:
-                self._ask_for_listing()
-
-    def _ask_for_listing(self) -> None:
-        self._listed_at = time.monotonic()
-        self._listing_requests.put(lambda _: None)
+        else:
+            self._listing_requests.put(send)
 
     def _serve_listings(self) -> None:
         while senders := _take_all(self._listing_requests):
-            began = self._listed_at = time.monotonic()
-            reply, clients = self._metadata.cluster(), self._writer.clients
+            reply = self._metadata.cluster()
             if not isinstance(reply, Failed):
-                self._writer.note_listing(reply, time.monotonic() - began)
-                reply = clients.check_login(clients.config.metadata_timeout_s) or reply
+                reply = self._writer.shards.check_login() or reply
             for send in senders:
                 send(reply)
 
@@ -126,18 +120,21 @@ class ProducerService:
         """Change to new clients once Kafka has answered them. Otherwise return the reason."""
         try:
             metadata = _build("kafka.admin", Metadata, config)
-            clients = _build("kafka.producer", self._writer.new_clients, config)
+            unused = _build("kafka.producer", Shards, config)
         except PoolStartError as error:
             return str(error)
         complaint = ""
-        if failure := clients.check_login(LOGIN_CHECK_S):
+        if failure := unused.check_login():
             complaint = f"kafka.producer: {failure.detail}"
-        elif isinstance(listing := metadata.cluster(LOGIN_CHECK_S), Failed):
+        elif isinstance(listing := metadata.cluster(), Failed):
             complaint = f"kafka.admin: {listing.detail}"
         else:
-            self._metadata = metadata
-            self._sharing.reconnect(config)
-        self._writer.settle_clients(clients, adopt=not complaint)
+            self._metadata, new, unused = metadata, unused, self._writer.shards
+            self._writer.use(new)
+            self._replication.reconnect(config)
+            if self._block_follower:
+                self._block_follower.reconnect(config)
+        unused.close()
         return complaint
 
 

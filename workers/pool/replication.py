@@ -1,12 +1,12 @@
-"""A producer's part in what gateways share: it creates the topics, and exchanges retry keys."""
+"""Replicates the idempotency cache among gateways through Kafka, and creates the shared topics."""
 
 import logging
 import threading
 import time
 from collections.abc import Callable
 
-from workers.messages import Cause, Failed, NotFound, PoolConfig, Recall, Reply, producer_for
-from workers.pool.idempotency import MAX_ENTRIES, Ledger
+from workers.messages import Cause, Failed, LookUp, NotFound, PoolConfig, Reply
+from workers.pool.idempotency import MAX_REPLIES, IdempotencyCache
 from workers.topics.follower import Follower
 from workers.topics.reader import KafkaRecord
 from workers.topics.shared import (
@@ -26,21 +26,19 @@ _FLUSH_S = 1.0
 _CREATE_AGAIN_S = 1.0
 
 
-class Sharing:
-    """Keeps a ledger in step with the topic of retry keys. No method blocks unless it says so."""
+class Replication:
+    """Keeps an idempotency cache in step with its topic. No method blocks unless it says so."""
 
     def __init__(self, config: PoolConfig, number: int) -> None:
         """`number` is this producer's place in its pool."""
-        self.ledger = Ledger(config.retry_window_s, self._share)
-        self._number = number
-        self._producers = config.producers
+        self.cache = IdempotencyCache(config.retry_window_s, self._replicate)
         self._lock = threading.Lock()
-        #: The questions that wait for the first reading of the topic. None once that is done.
-        self._waiting: list[tuple[Recall, Callable[[Reply], None]]] | None = []
-        # One producer speaks for the gateway.
-        self._may_warn = speaks = number == 0 and config.is_gateway
+        #: The lookups that wait for the first reading of the topic. None once that is done.
+        self._waiting: list[tuple[LookUp, Callable[[Reply], None]]] | None = []
+        # Only the first producer creates topics and warns, so that each is done once.
+        self._may_warn = is_first = number == 0 and config.is_gateway
         self._connect(config)
-        if speaks:
+        if is_first:
             threading.Thread(target=self._create_topics, daemon=True).start()
 
     def reconnect(self, config: PoolConfig) -> None:
@@ -59,9 +57,9 @@ class Sharing:
         """Give the last keys a second to reach Kafka."""
         self._writer.failure(_FLUSH_S)
 
-    def recall(self, request: Recall, send: Callable[[Reply], None]) -> None:
-        """A producer that has just started calls no key new before it has read the shared ones."""
-        if self.ledger.recall(request.retry_key, request.digest, send):
+    def look_up(self, request: LookUp, send: Callable[[Reply], None]) -> None:
+        """After a start, lookups of unknown idempotency keys wait until the topic has been read."""
+        if self.cache.look_up(request.key, send):
             return
         if self._waiting is None:
             send(NotFound())
@@ -70,21 +68,21 @@ class Sharing:
             if self._waiting is not None:
                 self._waiting.append((request, send))
                 return
-        self.recall(request, send)
+        self.look_up(request, send)
 
     def apply(self, records: list[KafkaRecord]) -> None:
         for _, _, key, value in records:
-            if key and value and producer_for(key, self._producers) == self._number:
-                self.ledger.learn(key, value)
+            if key and value:
+                self.cache.learn(key, value)
 
     def reset(self) -> None:
-        """The batches are still stored, so their keys still hold."""
+        """The topic has been replaced, but the batches are still stored and their replies hold."""
 
     def caught_up(self, as_of: float) -> None:
         with self._lock:
             waiting, self._waiting = self._waiting or [], None
         for request, send in waiting:
-            self.recall(request, send)
+            self.look_up(request, send)
 
     def fell_behind(self, error: SharedTopicError) -> None:
         if error.denied:
@@ -99,10 +97,10 @@ class Sharing:
     def _connect(self, config: PoolConfig) -> None:
         self._config = config
         self._writer = TopicWriter(config, RETRIES.name, keep_trying_s=_KEEP_TRYING_S)
-        self._follower = Follower(config, RETRIES.name, self, MAX_ENTRIES * self._producers)
+        self._follower = Follower(config, RETRIES.name, self, MAX_REPLIES)
 
-    def _share(self, key: bytes, entry: bytes) -> None:
-        self._writer.send(key, entry)
+    def _replicate(self, key: bytes, reply: bytes) -> None:
+        self._writer.send(key, reply)
 
     def _create_topics(self) -> None:
         """Keep trying while Kafka is away, or has too few brokers."""

@@ -20,7 +20,7 @@ from contextlib import suppress
 from multiprocessing import Pipe
 from multiprocessing.connection import Connection
 
-from workers.messages import RECONFIGURE_S, PoolConfig, PoolStartError
+from workers.messages import DRAIN_S, RECONFIGURE_S, PoolConfig, PoolStartError
 from workers.pool.launcher import module_command
 from workers.telemetry import metrics
 from workers.telemetry.activity.recorder import Recorder
@@ -157,7 +157,7 @@ def main(parent_fd: int, metrics_fd: int, activity_fd: int, *listener_fds: int) 
         recorder.close()
         for producer in producers:
             with suppress(subprocess.TimeoutExpired):
-                producer.process.wait(config.delivery_timeout_s + 3)
+                producer.process.wait(DRAIN_S + 3)
             producer.process.kill()
         for descriptor in listener_fds:
             os.close(descriptor)

@@ -1,285 +1,320 @@
-"""The queue to Kafka. A batch enters it whole or not at all, and no topic can fill it."""
+"""The queue to Kafka, which has a line of waiting batches for each partition.
+
+librdkafka sends nothing for a partition until its last request is answered, and spins on the CPU
+while further records wait inside it. So batches wait here, and all that wait for a partition start
+together once nothing is in flight for it. Three things follow from that rule:
+
+- A batch that is still waiting at its deadline is dropped, with nothing written.
+- A batch that is in flight at its deadline goes on. Its resend waits behind it, and so knows
+  exactly which records it can take over when it starts.
+- A partition whose batches have outlived their replies is taken to be down. Its circuit breaker is
+  then open, and other senders' batches are refused at once until that delivery has ended.
+"""
 
 import math
 import threading
 import time
-from collections import Counter, deque
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
-from functools import partial
-from typing import TypeAlias
+from collections import Counter
+from collections.abc import Sequence
 
 from confluent_kafka import KafkaError, KafkaException
-from msgspec import Struct
 
-from workers.client_errors import delivery_failure
-from workers.messages import Cause, Cluster, Failed, PoolConfig, Produce, Respond
-from workers.pool.breaker import PartitionHealth, TopicPartition
+from workers.messages import (
+    ANY_PARTITION,
+    DRAIN_S,
+    SHARE,
+    Cause,
+    Failed,
+    Produce,
+    Respond,
+    count_records,
+)
+from workers.pool.attempt import Attempt, Part, Target
 from workers.pool.delivery import Delivery
-from workers.pool.pacing import Pace
-from workers.pool.shards import KafkaClient, KafkaClients
+from workers.pool.resends import Resends, Stored
+from workers.pool.shards import Shard, Shards
 from workers.telemetry import metrics
 
-#: After these, librdkafka would refuse the topic for minutes before it asked Kafka again.
-_STALE_METADATA = (
-    KafkaError._UNKNOWN_TOPIC,
-    KafkaError._UNKNOWN_PARTITION,
-    KafkaError.UNKNOWN_TOPIC_OR_PART,
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-)
-_FULL = Failed(Cause.OVERLOADED, "The queue to Kafka is full. Nothing was written.")
-_SLOW = Failed(Cause.OVERLOADED, "Kafka is too slow to take more now. Nothing was written.")
-_STOPPING = Failed(Cause.UNAVAILABLE, "The gateway is stopping. Nothing was written.")
-#: Waiting batches are looked at this often, and Kafka is asked for a sign of life after as long.
+#: How often the deadlines are looked at.
 _TICK_S = 0.05
 
-Action: TypeAlias = Callable[[], None]
+_FULL = Failed(Cause.OVERLOADED, "The queue to Kafka is full (cap: queue). Nothing was written.")
+_SLOW = Failed(Cause.OVERLOADED, "Kafka is too slow to take more now. Nothing was written.")
+_STOPPING = Failed(Cause.UNAVAILABLE, "The gateway is stopping. Nothing was written.")
+_TIMED_OUT = KafkaError(KafkaError._MSG_TIMED_OUT)
 
 
-class _Usage:
-    """How much of the queue each topic holds, in bytes or in records."""
+class _Cap:
+    """Limits the bytes or the records that wait for Kafka.
+
+    A batch's own size is not held against it, so even one that is larger than the cap goes in
+    whole. What it takes beyond its topic's share is not held against other topics either.
+    """
 
     def __init__(self) -> None:
         self.total = 0
-        self._held: dict[str, int] = {}
+        self._by_topic: Counter[str] = Counter()
 
     def add(self, topic: str, amount: int) -> None:
         self.total += amount
-        if held := self._held.pop(topic, 0) + amount:
-            self._held[topic] = held
+        self._by_topic[topic] += amount
+        if not self._by_topic[topic]:
+            del self._by_topic[topic]
 
     def has_room(self, topic: str, limit: int) -> bool:
-        """A topic may hold four times what is still free.
-
-        One topic alone can then use four fifths of the queue, and those that are stuck always leave
-        room for the next. The batch's own size is not counted, so even one that is larger than the
-        queue goes in whole. What such a batch takes beyond its topic's share costs others nothing.
-        """
-        held = self._held.get(topic, 0)
-        if held < 4 * (limit - self.total):
-            return True
-        used = sum(min(amount, limit * 0.8) for amount in self._held.values())
-        return held < 4 * (limit - used) or (not held and used < 2 * limit)
+        share = SHARE * limit
+        if self._by_topic[topic] >= share:
+            return False
+        return self.total < limit or sum(min(n, share) for n in self._by_topic.values()) < limit
 
 
-class _Offer(Struct, gc=False):
-    """A batch that has not been started."""
+class _Partition:
+    """It exists while anything is in flight for the partition."""
 
-    batch: Produce
-    #: Where each run goes, and the same without repeats.
-    targets: list[TopicPartition]
-    distinct: set[TopicPartition]
-    respond: Respond
-    came_at: float
+    def __init__(self) -> None:
+        #: These dictionaries are sets that keep their order.
+        self.waiting: dict[Attempt, None] = {}
+        self.in_flight: dict[Attempt, None] = {}
+        #: Whether a thread is still handing the batches in flight to librdkafka.
+        self.is_starting = False
 
-
-class _InFlight(Struct, gc=False):
-    """What is kept of a batch while Kafka has it."""
-
-    targets: list[TopicPartition]
-    distinct: set[TopicPartition]
-    probed: set[TopicPartition]
-    started_at: float
-    records: int
-    size_bytes: int
-    clients: KafkaClients
-    client: KafkaClient
-    respond: Respond
+    def is_closed_to(self, origin: bytes) -> bool:
+        """Whether the breaker refuses a batch, which it does unless that may be a resend."""
+        newest = next(reversed(self.in_flight), None)
+        is_overdue = newest is not None and newest.batch.reply_by < time.monotonic()
+        return is_overdue and all(each.batch.origin != origin for each in self.in_flight)
 
 
 class BatchWriter:
-    """A batch counts against the topic of its first run. Nothing blocks under the lock."""
+    """Nothing blocks under the lock, and only `keep_deadlines` and `drain` block at all."""
 
-    def __init__(self, config: PoolConfig, ask_for_listing: Action) -> None:
-        """`ask_for_listing` must not block. Its answer is expected by `note_listing`."""
-        self._ask_for_listing = ask_for_listing
+    def __init__(self, shards: Shards) -> None:
         self._lock = threading.Lock()
-        self._changed = threading.Condition(self._lock)
-        self.clients = self.new_clients(config)
-        self._health = PartitionHealth()
-        self._bytes, self._records = _Usage(), _Usage()
-        #: By the partition of each batch's first run.
-        self._waiting: dict[TopicPartition, deque[_Offer]] = {}
-        self._waiting_bytes: Counter[str] = Counter()
-        #: When Kafka last answered, and how long that answer took.
-        self._answered_at = self._latency_s = self._asked_at = 0.0
-        self._draining = False
-        self._refresher = ThreadPoolExecutor(1)
-        self._refreshing: set[tuple[KafkaClient, str]] = set()
-        self._report_certificate()
+        self._resends = Resends(shards.config.retry_window_s)
+        self._bytes, self._records = _Cap(), _Cap()
+        self._partitions: dict[Target, _Partition] = {}
+        self._unanswered: dict[Attempt, None] = {}
+        #: For each topic, the attempts that wait for room in the queue.
+        self._outside: dict[str, dict[Attempt, None]] = {}
+        self._is_draining = False
+        self.use(shards)
+
+    def use(self, shards: Shards) -> None:
+        """Send later batches through these clients."""
+        self.shards = shards
+        expiry_s = shards.config.certificate_expiry_epoch_s
+        metrics.record("kafka_certificate_expiry_timestamp_seconds", expiry_s or math.inf)
 
     def deliver(self, batch: Produce, respond: Respond) -> None:
-        """Never blocks. `respond` is called once, usually by a thread that takes reports."""
-        targets, topic = self._health.targets(batch.runs), batch.runs[0].topic
+        """`respond` is called once, by `batch.reply_by` at the latest."""
+        attempt, free = Attempt(batch, respond), []
         with self._lock:
-            now = time.monotonic()
-            offer = _Offer(batch, targets, set(targets), respond, now)
-            is_first = targets[0] not in self._waiting
-            action = self._decide(offer, now) if is_first else self._refuse_at_once(offer)
-            if not action and self._waiting_bytes[topic] > self.clients.max_bytes // 2:
-                action = partial(respond, _FULL)
-            if not action:
-                if not self._waiting:
-                    self._changed.notify_all()
-                self._waiting.setdefault(targets[0], deque()).append(offer)
-                self._waiting_bytes[topic] += batch.size_bytes
-                return
-        action()
+            if not (refusal := self._refusal(attempt)):
+                self._unanswered[attempt] = None
+                self._outside.setdefault(attempt.topic, {})[attempt] = None
+                free = self._admit([attempt.topic])
+        if refusal:
+            respond(refusal)
+        self._start(free)
 
-    def serve_waiting(self) -> None:
-        """Start the batches that wait, or refuse them when their time is up. Blocks."""
+    def keep_deadlines(self) -> None:
+        """This never returns."""
         while True:
-            with self._lock:
-                while not (actions := self._decide_waiting()):
-                    self._ask_if_silent()
-                    self._changed.wait(_TICK_S if self._waiting else None)
-            while actions:
-                actions.popleft()()
+            time.sleep(_TICK_S)
+            self.answer_late()
 
-    def note_listing(self, cluster: Cluster, took_s: float) -> None:
+    def answer_late(self) -> None:
+        """Answer each batch whose time is up."""
+        now = time.monotonic()
         with self._lock:
-            self._health.update(cluster)
-            self._answered_at, self._latency_s = time.monotonic(), took_s
-            self._changed.notify_all()
-
-    def new_clients(self, config: PoolConfig) -> KafkaClients:
-        return KafkaClients(config, self._lock)
-
-    def settle_clients(self, new: KafkaClients, *, adopt: bool) -> None:
-        """Send later batches through the new clients, or close them unused."""
-        with self._lock:
-            (self.clients if adopt else new).close()
-            if adopt:
-                self.clients = new
-        self._report_certificate()
+            late = [each for each in self._unanswered if each.batch.reply_by < now]
+        while late:
+            self._answer(late.pop())
+        self._start_next([])
 
     def queued_records(self) -> int:
         with self._lock:
             return self._records.total
 
     def drain(self) -> None:
-        with self._lock:
-            self._draining = True
-            timeout_s = self.clients.config.delivery_timeout_s + 2
-            self._changed.wait_for(lambda: not (self._records.total or self._waiting), timeout_s)
+        """Refuse new batches, and wait a while for the others to be delivered."""
+        self._is_draining, deadline = True, time.monotonic() + DRAIN_S
+        while (self._partitions or self._unanswered) and time.monotonic() < deadline:
+            time.sleep(_TICK_S)
 
-    def _report_certificate(self) -> None:
-        expiry_s = self.clients.config.certificate_expiry_epoch_s
-        metrics.record("kafka_certificate_expiry_timestamp_seconds", expiry_s or math.inf)
+    def _refusal(self, attempt: Attempt) -> Failed | None:
+        if self._is_draining:
+            return _STOPPING
+        if time.monotonic() > attempt.batch.reply_by:
+            return _SLOW
+        for topic, number in attempt.parts:
+            partition = self._partitions.get((topic, number))
+            if partition and partition.is_closed_to(attempt.batch.origin):
+                place = topic if number == ANY_PARTITION else f"partition {number} of {topic}"
+                text = f"Kafka takes no records for {place} now. Nothing was written."
+                return self._unwritten(Failed(Cause.UNAVAILABLE, text))
+        return None
+
+    def _unwritten(self, failure: Failed) -> Failed:
+        """A refused login is the better explanation of any wait for Kafka."""
+        if refusal := self.shards.errors.refused_login():
+            text = "Kafka refuses the gateway's own login. Nothing was written."
+            return Failed(Cause.REFUSED, text, refusal.str())
+        return failure
+
+    def _admit(self, topics: Sequence[str]) -> list[Target]:
+        """Queue each batch that has room. Return the partitions that the caller must start."""
+        free = []
+        for topic in topics:
+            outside = self._outside[topic]
+            while outside and self._has_room(topic):
+                del outside[attempt := next(iter(outside))]
+                attempt.is_admitted = True
+                self._count(attempt, +1)
+                for target in attempt.parts:
+                    if target not in self._partitions:
+                        self._partitions[target] = _Partition()
+                        free.append(target)
+                    self._partitions[target].waiting[attempt] = None
+            if not outside:
+                del self._outside[topic]
+        return free
 
     def _has_room(self, topic: str) -> bool:
-        limits = self.clients
-        return self._bytes.has_room(topic, limits.max_bytes) and self._records.has_room(
-            topic, limits.max_records
-        )
+        has_bytes = self._bytes.has_room(topic, self.shards.max_bytes)
+        return has_bytes and self._records.has_room(topic, self.shards.max_records)
 
-    def _ask_if_silent(self) -> None:
-        """All in flight may be for dead partitions, so only a question can show Kafka's speed."""
-        now = time.monotonic()
-        came = (line[0].came_at for line in self._waiting.values())
-        unanswered_since = min((at for at in came if at >= self._answered_at), default=now)
-        if now - max(unanswered_since, self._asked_at) > _TICK_S:
-            self._asked_at = now
-            self._ask_for_listing()
+    def _start_next(self, free: list[Target]) -> None:
+        """Also let in the batches for which there is room by now."""
+        if self._outside:
+            with self._lock:
+                free = free + self._admit(list(self._outside))
+        self._start(free)
 
-    def _decide_waiting(self) -> deque[Action]:
-        actions: deque[Action] = deque()
-        now = time.monotonic()
-        for target, line in list(self._waiting.items()):
-            while line and (action := self._decide(line[0], now)):
-                actions.append(action)
-                self._waiting_bytes[target[0]] -= line.popleft().batch.size_bytes
-            if not line:
-                del self._waiting[target]
-        if actions and self._draining:
-            self._changed.notify_all()
-        return actions
+    def _start(self, free: list[Target]) -> None:
+        """Start all that waits for these partitions, for which nothing is in flight."""
+        while free:
+            with self._lock:
+                partition = self._partitions[target := free.pop()]
+                attempts, partition.waiting = partition.waiting, {}
+                if not attempts:
+                    del self._partitions[target]
+                    continue
+                partition.in_flight, partition.is_starting = dict(attempts), True
+                for attempt in attempts:
+                    attempt.parts[target].is_started = True
+            for attempt in attempts:
+                self._send(attempt, target)
+            with self._lock:
+                partition.is_starting = False
+                if not partition.in_flight:
+                    free.append(target)
 
-    def _refuse_at_once(self, offer: _Offer) -> Action | None:
-        refusal = _STOPPING if self._draining else self._health.refusal(offer.distinct)
-        return partial(offer.respond, refusal) if refusal else None
+    def _send(self, attempt: Attempt, target: Target) -> None:
+        batch, part, shard = attempt.batch, attempt.parts[target], None
+        taken_over = self._resends.take_over(batch, part.runs)
+        runs = part.runs_to_write(taken_over)
 
-    def _decide(self, offer: _Offer, now: float) -> Action | None:
-        """Return the batch's start or its refusal, to call without the lock. None means wait."""
-        if refuse := self._refuse_at_once(offer):
-            return refuse
-        batch, config = offer.batch, self.clients.config
-        if not self._has_room(batch.runs[0].topic):
-            until = min(offer.came_at + config.max_block_s, batch.start_by)
-            return partial(offer.respond, _FULL) if now > until else None
-        if now > batch.start_by:
-            return partial(offer.respond, _SLOW if batch.start_by > offer.came_at else _FULL)
-        probed = self._health.down(offer.distinct)
-        # A new producer cannot ask Kafka before it has connected, so it takes Kafka to be quick.
-        is_recent = self._answered_at > offer.came_at or not self._answered_at
-        pace = Pace(now, now - offer.came_at, self._latency_s, is_recent, config.delivery_timeout_s)
-        try:
-            client = self.clients.choose(batch, offer.targets[0], pace, is_probe=bool(probed))
-        except KafkaException as error:
-            is_refusal = delivery_failure(error.args[0]).cause is Cause.REFUSED
-            cause = Cause.REFUSED if is_refusal else Cause.UNAVAILABLE
-            text = f"The Kafka client has failed ({error.args[0].name()}). Nothing was written."
-            return partial(offer.respond, Failed(cause, text, error.args[0].str()))
-        if client is None:
-            return None
-        self._health.begin_probe(probed)
-        flight = _InFlight(
-            offer.targets,
-            offer.distinct,
-            probed,
-            now,
-            batch.records,
-            batch.size_bytes,
-            self.clients,
-            client,
-            offer.respond,
-        )
-        delivery = Delivery(batch, partial(self._end, flight))
-        client.add(delivery, offer.distinct, now)
-        client.last_used_at = now
-        self._count(flight, +1)
-        return partial(delivery.start, batch, client.producer)
+        def on_end(delivery: Delivery) -> None:
+            self._finish(attempt, target, shard, taken_over, delivery)
 
-    def _end(self, flight: _InFlight, delivery: Delivery) -> None:
-        with self._lock:
-            flight.client.remove(delivery, flight.distinct)
-            self._health.record(delivery, flight.targets, flight.probed)
-            self._count(flight, -1)
-            if delivery.error is None:
-                flight.client.is_ready = True
-                self._answered_at = time.monotonic()
-                self._latency_s = self._answered_at - flight.started_at
-            if self._waiting or self._draining:
-                self._changed.notify_all()
-        if metrics.is_on():
-            acknowledged: Counter[str] = Counter()
-            runs = zip(flight.targets, delivery.counts, delivery.stored, strict=True)
-            for (topic, _), count, spans in runs:
-                acknowledged[topic] += count if spans else 0
-            for topic, count in acknowledged.items():
-                metrics.record("records", count, topic)
-        if delivery.error is None:
-            flight.respond(delivery.outcome(None))
+        delivery = Delivery(runs, on_end, wants_offsets=batch.wants_offsets)
+        if not runs:
+            on_end(delivery)
             return
-        flight.respond(delivery.outcome(flight.clients.refusal(flight.client)))
-        for at, error in delivery.errors.copy().items():
-            stale = flight.client, flight.targets[at][0]
-            if error.code() in _STALE_METADATA and stale not in self._refreshing:
-                self._refreshing.add(stale)
-                self._refresher.submit(self._refresh, *stale)
+        try:
+            shard = self.shards.assign(delivery, *target, batch.limit_bytes)
+        except KafkaException as error:
+            delivery.abandon(error.args[0])
+        else:
+            delivery.start(shard.producer)
 
-    def _refresh(self, client: KafkaClient, topic: str) -> None:
-        with suppress(KafkaException):
-            client.producer.list_topics(topic, timeout=1)
-        self._refreshing.discard((client, topic))
-
-    def _count(self, flight: _InFlight, sign: int) -> None:
-        topic = flight.targets[0][0]
-        self._bytes.add(topic, sign * flight.size_bytes)
-        self._records.add(topic, sign * flight.records)
+    def _finish(
+        self,
+        attempt: Attempt,
+        target: Target,
+        shard: Shard | None,
+        taken_over: dict[int, Stored],
+        delivery: Delivery,
+    ) -> None:
+        """End one part. Its records are remembered before the partition's next batch starts."""
+        part, error = attempt.parts[target], delivery.error
+        stored = part.joined(taken_over, delivery)
+        if shard:
+            shard.deliveries.discard(delivery)
+            error = None if error is None else shard.explain(target[0], error)
         if metrics.is_on():
-            size_bytes, records, limits = self._bytes.total, self._records.total, self.clients
+            metrics.record("records", sum(map(count_records, delivery.stored)), target[0])
+            if records := sum(count_records(each.spans) for each in taken_over.values()):
+                metrics.record("taken_over_records", records, target[0])
+        with self._lock:
+            part.stored, part.error, was_answered = stored, error, attempt.is_answered
+            is_last = self._note_part_ended(attempt)
+        if was_answered:
+            self._resends.remember(attempt.batch, part.runs, stored)
+        elif is_last:
+            self._answer(attempt)
+        with self._lock:
+            partition = self._partitions[target]
+            del partition.in_flight[attempt]
+            is_free = not (partition.in_flight or partition.is_starting)
+        if is_free:
+            self._start_next([target])
+
+    def _answer(self, attempt: Attempt) -> None:
+        """Answer a batch that has finished or whose time is up, unless it has its answer."""
+        batch, parts = attempt.batch, attempt.parts.values()
+        with self._lock:
+            if attempt.is_answered:
+                return
+            attempt.is_answered = True
+            del self._unanswered[attempt]
+            self._drop_waiting(attempt)
+            finished = [part for part in parts if part.stored is not None]
+        if not any(part.is_started for part in parts):
+            if not attempt.is_admitted:
+                metrics.record("cap_refusals", 1, "queue")
+            attempt.respond(self._unwritten(_SLOW if attempt.is_admitted else _FULL))
+            return
+        error = next((part.error for part in finished if part.error is not None), None)
+        # After the deadline the web worker may have given up, and its phone then sends again.
+        if error is None and time.monotonic() > batch.reply_by:
+            error = _TIMED_OUT
+        if error is not None:
+            error = self.shards.errors.refused_login() or error
+        outcome = attempt.outcome(finished, error)
+        # Where each run has an answer of its own, those that are stored are getting their 200.
+        if batch.may_be_repeated or (error is not None and not batch.answers_each_run):
+            self._remember(batch, finished, got_200=error is None)
+        attempt.respond(outcome)
+
+    def _remember(self, batch: Produce, parts: list[Part], *, got_200: bool) -> None:
+        for part in parts:
+            for stored in (part.stored or ()) if got_200 else ():
+                stored.answered = count_records(stored.spans)
+            self._resends.remember(batch, part.runs, part.stored or ())
+
+    def _drop_waiting(self, attempt: Attempt) -> None:
+        if not attempt.is_admitted:
+            del self._outside[attempt.topic][attempt]
+            return
+        for target, part in attempt.parts.items():
+            if not part.is_started:
+                del self._partitions[target].waiting[attempt]
+                self._note_part_ended(attempt)
+
+    def _note_part_ended(self, attempt: Attempt) -> bool:
+        """Return whether it was the last one, with which the batch leaves the queue."""
+        attempt.unfinished_parts -= 1
+        if not attempt.unfinished_parts:
+            self._count(attempt, -1)
+        return not attempt.unfinished_parts
+
+    def _count(self, attempt: Attempt, sign: int) -> None:
+        self._bytes.add(attempt.topic, sign * attempt.batch.size_bytes)
+        self._records.add(attempt.topic, sign * attempt.batch.records)
+        if metrics.is_on():
+            size_bytes, records, shards = self._bytes.total, self._records.total, self.shards
             metrics.record("queue_records", records)
-            fill = max(size_bytes / limits.max_bytes, records / limits.max_records)
+            fill = max(size_bytes / shards.max_bytes, records / shards.max_records)
             metrics.record("queue_fill_ratio", fill)

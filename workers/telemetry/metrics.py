@@ -48,6 +48,9 @@ METRICS = {
     "would_refuse": Metric(
         "counter", "Keys of a batch that auth.rules would refuse without auth.reportOnly", _TOPIC
     ),
+    "cap_refusals": Metric("counter", "Posts that a cap refused", ("cap",)),
+    "taken_over_records": Metric("counter", "Resent", _TOPIC),
+    "blocks_confirmed_timestamp_seconds": Metric("min", "When"),
     "restarts": Metric("counter", "Processes that ended unexpectedly", ("process",)),
     "dropped_log_lines": Metric("counter", "Lines of the log that nobody read in time"),
     "cache_healthy": Metric("latest", "1 if the cache's last refresh got an answer", ("cache",)),

@@ -6,7 +6,7 @@ from typing import Any
 from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
 
-from workers.client_errors import TIMEOUTS, ConnectionErrors, try_timeouts_s
+from workers.client_errors import TIMEOUTS, ConnectionErrors
 from workers.messages import NO_LIMIT, Cause, Cluster, Failed, Partition, PoolConfig, TopicLimits
 from workers.properties import admin_properties, producer_properties
 from workers.telemetry.log import KAFKA_LOGGER
@@ -58,7 +58,7 @@ class Metadata:
             return dict.fromkeys(topics, TopicLimits(self._own_limit_bytes))
         found: dict[str, TopicLimits | Failed] = {}
         unanswered = list(topics)
-        for timeout_s in try_timeouts_s(self._timeout_s):
+        for timeout_s in [self._timeout_s]:
             resources = [ConfigResource("topic", topic) for topic in unanswered]
             asked = self._admin.describe_configs(resources, request_timeout=timeout_s)
             found |= {

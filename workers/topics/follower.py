@@ -178,6 +178,9 @@ class Follower:
         self._replica = weakref.ref(replica)
         threading.Thread(target=self._run, name=f"follow {topic}", daemon=True).start()
 
+    def reconnect(self, config: PoolConfig) -> None:
+        pass
+
     def stop(self) -> None:
         self._stopped.set()
 

@@ -46,7 +46,7 @@ class Piece(NamedTuple):
 
 
 #: An expression, statements that append to `out` themselves, or a number of commas in the JSON.
-DailyTotals: TypeAlias = Piece | list[str] | int
+Part: TypeAlias = Piece | list[str] | int
 #: Returns the encoded `value` of each typed entry, and the number of commas in those values.
 Writer: TypeAlias = Callable[[list[Any]], tuple[list[bytes], int]]
 
@@ -90,8 +90,8 @@ def compile_writers(plan: Plan, prefix: bytes, name: str, owner: object) -> tupl
     return quick["write_all"], tolerant["write_all"]
 
 
-def _without_commas(parts: list[DailyTotals]) -> tuple[list[DailyTotals], int]:
-    code: list[DailyTotals] = [part for part in parts if not isinstance(part, int)]
+def _without_commas(parts: list[Part]) -> tuple[list[Part], int]:
+    code: list[Part] = [part for part in parts if not isinstance(part, int)]
     return code, sum(part for part in parts if isinstance(part, int))
 
 
@@ -127,7 +127,7 @@ class _Generator:
         self._functions: dict[Plan, str] = {}
         self._seen_records: set[Fields] = set()
 
-    def whole(self, parts: list[DailyTotals]) -> tuple[list[str], str]:
+    def whole(self, parts: list[Part]) -> tuple[list[str], str]:
         """Statements, and the expression that then gives the bytes of all the parts."""
         parts = self._merged(parts)
         pieces = [part.code for part in parts if isinstance(part, Piece)]
@@ -137,7 +137,7 @@ class _Generator:
             return [], f"b''.join(({', '.join(pieces)}))"
         return [], " + ".join(pieces) or "b''"
 
-    def parts(self, plan: Plan, value: str, depth: int) -> list[DailyTotals]:
+    def parts(self, plan: Plan, value: str, depth: int) -> list[Part]:
         """`depth` counts the blocks that the code will stand in."""
         if isinstance(plan, Scalar):
             return self._scalar(plan, value)
@@ -155,7 +155,7 @@ class _Generator:
             return self._only_branch(plan, value, depth + 1)
         return [self._choose_branch(plan, value, depth + 2)]
 
-    def _statements(self, parts: list[DailyTotals]) -> list[str]:
+    def _statements(self, parts: list[Part]) -> list[str]:
         lines = []
         for part in self._merged(parts):
             assert not isinstance(part, int)
@@ -165,9 +165,9 @@ class _Generator:
     def _block(self, plan: Plan, value: str, depth: int) -> list[str]:
         return indented(self._statements(self.parts(plan, value, depth)))
 
-    def _merged(self, parts: list[DailyTotals]) -> list[DailyTotals]:
+    def _merged(self, parts: list[Part]) -> list[Part]:
         parts, commas = _without_commas(parts)
-        merged: list[DailyTotals] = [[f"commas += {commas}"]] if commas else []
+        merged: list[Part] = [[f"commas += {commas}"]] if commas else []
         run: list[Piece] = []
         for part in [*parts, None]:
             if isinstance(part, Piece) and part.format:
@@ -199,9 +199,9 @@ class _Generator:
             self.source.define(f"{name}(value, out)", body)
         return self._functions[plan]
 
-    def _fields(self, plan: Fields, value: str, depth: int) -> list[DailyTotals]:
+    def _fields(self, plan: Fields, value: str, depth: int) -> list[Part]:
         self._seen_records.add(plan)
-        parts: list[DailyTotals] = [max(0, plan.source_count - 1)]
+        parts: list[Part] = [max(0, plan.source_count - 1)]
         for step in plan.steps:
             if isinstance(step, bytes):
                 parts.append(_constant(step))
@@ -209,7 +209,7 @@ class _Generator:
                 parts += self.parts(step[1], f"{value}.f{step[0]}", depth)
         return parts
 
-    def _scalar(self, plan: Scalar, value: str) -> list[DailyTotals]:
+    def _scalar(self, plan: Scalar, value: str) -> list[Part]:
         sent = plan.source
         if isinstance(sent, Enum):
             table = {symbol: plan.encode(index) for symbol, index in sent.symbols.items()}
@@ -225,7 +225,7 @@ class _Generator:
             return [Piece(f"VARINTS[{value}]")]
         return self._text(value) if sent.name == "string" else []
 
-    def _text(self, value: str, tag: bytes = b"") -> list[DailyTotals]:
+    def _text(self, value: str, tag: bytes = b"") -> list[Part]:
         text, table = self.source.name("text"), f"LENGTHS{tag.hex()}"
         self.lengths[table] = tag
         return [Piece(f"{table}[len({text} := {value}.encode())]"), Piece(text)]
@@ -241,7 +241,7 @@ class _Generator:
         block += [f"commas += count * {commas + 1} - 1", loop, *indented(self._statements(each))]
         return [f"if {items} := {value}:", *indented(block)]
 
-    def _only_branch(self, plan: Branches, value: str, depth: int) -> list[DailyTotals]:
+    def _only_branch(self, plan: Branches, value: str, depth: int) -> list[Part]:
         branch = plan.plans[wrapper_labels(plan.source)[0][1]]
         if plan.source.null is None:
             return self.parts(branch, f"{value}.b0", depth)

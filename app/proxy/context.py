@@ -1,13 +1,17 @@
-"""What a view can reach: the application's services, and the trace of the current request."""
+"""What a view can reach: the application's services, and its request's trace and deadline."""
 
 import random
-from collections.abc import Mapping
+import re
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from app.current import this_app, this_g
+from app.overload.deadline import MAX_WAIT_S, Deadline
 from app.publish.model import Outcome
 from app.services import Services
 from workers.messages import UNKNOWN
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
     from app.server.connection import Connection
 
 EXTENSION = "sluicegate"
+
+_REQUEST_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 class Trace(Struct, frozen=True):
@@ -46,8 +52,37 @@ def connection(environ: dict[str, Any]) -> "Connection | None":
     return sock if hasattr(sock, "arrived_at") else None
 
 
-def new_request_id() -> str:
-    return f"{random.getrandbits(64):016x}"
+def arrival(environ: dict[str, Any]) -> float:
+    """Return when the request reached this machine, as a `time.monotonic()` reading."""
+    return client.arrived_at if (client := connection(environ)) else time.monotonic()
+
+
+def new_trace(environ: dict[str, Any]) -> Trace:
+    given, arrived_at = environ.get("HTTP_X_REQUEST_ID", ""), arrival(environ)
+    request_id = given if _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
+    return Trace(request_id, arrived_at, queued_s=time.monotonic() - arrived_at)
+
+
+def new_deadline(waited_s: float = 0.0) -> Deadline:
+    """`server.requestTimeout` can only shorten the time that a request may wait."""
+    return Deadline(min(MAX_WAIT_S, services().settings.server.request_timeout_s) - waited_s)
+
+
+def current_deadline() -> Deadline:
+    deadline: Deadline = this_g().deadline
+    return deadline
+
+
+@contextmanager
+def cpu_permit(deadline: Deadline) -> Iterator[None]:
+    """Block until the request may use the CPU, and add that wait to its trace."""
+    began = time.monotonic()
+    with ExitStack() as held:
+        try:
+            held.enter_context(services().cpu.wait_for_permit(deadline))
+        finally:
+            trace_waits(time.monotonic() - began, 0.0)
+        yield
 
 
 def current_trace() -> Trace:
@@ -56,8 +91,10 @@ def current_trace() -> Trace:
 
 
 def trace_waits(queued_s: float, kafka_s: float) -> None:
+    """Add to the current request's time in queues, and to its time waiting for Kafka."""
     g = this_g()
-    g.trace = replace(g.trace, queued_s=queued_s, kafka_s=kafka_s)
+    trace: Trace = g.trace
+    g.trace = replace(trace, queued_s=trace.queued_s + queued_s, kafka_s=trace.kafka_s + kafka_s)
 
 
 def trace_outcome(outcome: Outcome, *, in_stream: bool = False) -> None:
