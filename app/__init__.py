@@ -24,12 +24,11 @@ def create_app(
 
     Applications that are given the same `buckets` count their senders' quotas together.
     """
-    from app.commands import BLUEPRINTS
+    from app.cli import add_commands
     from app.config import ConfigError, load_settings
 
     app = Flask(__name__, static_folder=None)
-    for blueprint in BLUEPRINTS:
-        app.register_blueprint(blueprint)
+    add_commands(app)
     try:
         settings = settings or load_settings()
     except ConfigError as error:

@@ -1,45 +1,88 @@
-"""The `sluicegate` command."""
+"""The `sluicegate` command, whose subcommands also run as `flask X` in a checkout.
 
-import os
-from pathlib import Path
+A subcommand's module is imported only when that subcommand is used. This keeps `--help` and the
+token commands quick, since they load none of the gateway.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pkgutil import resolve_name
+from typing import Any
 
 import click
-from flask.cli import ScriptInfo
+from flask import Flask
 
-from app import create_app
-from app.commands import BLUEPRINTS
-from app.terminal import config_argument
+from app import tokens
+from app.terminal import printable
 
 
-@click.group(context_settings={"obj": ScriptInfo(create_app=create_app)})
+class LazyCommand(click.Command):
+    """Stands in a group for the command `name` of `module`, and imports it when it is used."""
+
+    def __init__(self, name: str, module: str, summary: str) -> None:
+        super().__init__(name, help=summary)
+        self._target = f"{module}:{name}"
+
+    def make_context(self, *args: Any, **kwargs: Any) -> click.Context:
+        # A group runs the command that the returned context belongs to, which is the real one.
+        command: click.Command = resolve_name(self._target)
+        context = command.make_context(*args, **kwargs)
+        context.with_resource(one_line_failures())
+        return context
+
+
+_OPERATOR_COMMANDS = (
+    LazyCommand("block", "app.blocks.cli", "Stop a sender on every gateway."),
+    LazyCommand("check", "app.check.cli", "Try the settings, Kafka, schemas and key sources."),
+    LazyCommand("console", "app.console.cli", "Serve a web page of participants' uploads."),
+    LazyCommand("erase", "app.erase", "Remove a participant from quarantine and activity."),
+    LazyCommand("quarantine", "app.quarantine.cli", "List, export, replay or discard records."),
+    LazyCommand("status", "app.console.cli", "Show who is sending, silent or stuck."),
+)
+
+
+@click.group(
+    commands=[
+        LazyCommand("serve", "app.server.cli", "Run the gateway."),
+        LazyCommand("demo", "app.demo.tour", "Run both jobs on embedded services."),
+        *_OPERATOR_COMMANDS,
+        *tokens.bp.cli.commands.values(),
+    ]
+)
 @click.version_option(package_name="sluicegate")
 def main() -> None:
     """An authorizing Avro gateway into Kafka, and a keeper of OAuth2 tokens."""
 
 
-@main.command()
-@config_argument
-def serve(config: Path | None) -> None:
-    """Run the gateway.
-
-    CONFIG defaults to $GATEWAY_CONFIG, ./gateway.yml, then /etc/radar-gateway/gateway.yml.
-    """
-    from workers.pool.launcher import module_command
-
-    command, environ = module_command("app.server")
-    os.execve(command[0], command, environ | ({"GATEWAY_CONFIG": str(config)} if config else {}))
+def add_commands(app: Flask) -> None:
+    """Make the operator's commands and the token job available as `flask X`."""
+    app.register_blueprint(tokens.bp)
+    for command in _OPERATOR_COMMANDS:
+        app.cli.add_command(command)
 
 
-@main.command()
-@click.option("--once", is_flag=True, help="Exit after the round trip.")
-@click.option("--port", default=8090, show_default=True, type=click.IntRange(1, 65535))
-def demo(once: bool, port: int) -> None:
-    """Run both jobs on an embedded broker, registry and token issuer."""
-    from app.demo.tour import run_demo
+@contextmanager
+def one_line_failures() -> Iterator[None]:
+    """Report an expected failure as one line, with exit code 1. A bug keeps its traceback."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, _expected_failures()):
+            raise click.ClickException(printable(str(error))) from None
+        raise
 
-    run_demo(port, once=once)
 
+def _expected_failures() -> tuple[type[Exception], ...]:
+    """These are imported only after a failure, because their modules load most of the gateway."""
+    from app.blocks.store import BlockNotChanged
+    from app.config import ConfigError
+    from app.errors import CheckFailed
+    from app.quarantine.corrections import BadCorrection
+    from app.quarantine.replay import Interrupted
+    from workers.messages import PoolError, PoolStartError
+    from workers.topics.reader import ReadError
+    from workers.topics.shared import SharedTopicError
+    from workers.topics.trimming import TrimError
 
-for blueprint in BLUEPRINTS:
-    for command in blueprint.cli.commands.values():
-        main.add_command(command)
+    of_kafka = (Interrupted, PoolError, PoolStartError, ReadError, SharedTopicError, TrimError)
+    return (BadCorrection, BlockNotChanged, CheckFailed, ConfigError, *of_kafka)

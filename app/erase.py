@@ -3,19 +3,17 @@
 import sys
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import click
-from flask import Blueprint
 
-from app.quarantine.cli import BYTES_MAY_STAY, one_line_failures
+from app.activity.erase import erase_activity
+from app.cli import one_line_failures
+from app.config import Settings, load_settings
+from app.pool import command_config, own_pool
+from app.quarantine.backlog import Selection
+from app.quarantine.cli import BYTES_MAY_STAY
+from app.quarantine.store import Purged, QuarantineWriter, read_backlog
 from app.terminal import config_argument, printable
-
-if TYPE_CHECKING:
-    from app.config import Settings
-    from app.quarantine.backlog import Selection
-
-bp = Blueprint("erase", __name__, cli_group=None)
 
 _NOT_TOUCHED = (
     "Not touched: the records in the data topics, blocks, the gateways' logs, exported files and "
@@ -23,7 +21,7 @@ _NOT_TOUCHED = (
 )
 
 
-@bp.cli.command("erase", with_appcontext=False)
+@click.command("erase")
 @config_argument
 @click.option("--user", required=True, help="The participant's userId.")
 @click.option("--issuer", help="For another provider's user: its issuer. --user is the subject.")
@@ -33,25 +31,16 @@ def erase(config: Path | None, user: str, issuer: str | None, yes: bool) -> None
 
     Exits with 1 if anything of theirs may be left there.
     """
-    from app.activity.erase import erase_activity
-    from app.config import load_settings
-    from app.pool import command_config
-    from app.quarantine.backlog import Selection
-    from app.quarantine.store import read_backlog
-
     if not user:
         raise click.UsageError("--user is empty.")
     chosen = Selection(user=user, provider=issuer)
-    with one_line_failures():
-        settings = load_settings(config)
-        if not yes:
-            entries = (
-                sum(map(chosen.has, read_backlog(settings))) if settings.quarantine.topic else 0
-            )
-            rows = erase_activity(command_config(settings), user, issuer, dry_run=True).rows
-            found = f"{user!r} has quarantine entries: {entries}, activity rows: {rows}"
-            question = f"{found}. There is no other copy of them. Erase them?"
-            click.confirm(printable(question), abort=True, err=True)
+    settings = load_settings(config)
+    if not yes:
+        entries = sum(map(chosen.has, read_backlog(settings))) if settings.quarantine.topic else 0
+        rows = erase_activity(command_config(settings), user, issuer, dry_run=True).rows
+        found = f"{user!r} has quarantine entries: {entries}, activity rows: {rows}"
+        question = f"{found}. There is no other copy of them. Erase them?"
+        click.confirm(printable(question), abort=True, err=True)
     is_complete = True
     # A failure in one topic does not keep the participant in the other.
     for step in (_erase_quarantine, _erase_activity):
@@ -65,9 +54,7 @@ def erase(config: Path | None, user: str, issuer: str | None, yes: bool) -> None
     sys.exit(0 if is_complete else 1)
 
 
-def _erase_quarantine(settings: "Settings", chosen: "Selection") -> bool:
-    from app.pool import command_config, own_pool
-    from app.quarantine.store import Purged, QuarantineWriter, read_backlog
+def _erase_quarantine(settings: Settings, chosen: Selection) -> bool:
 
     if settings.quarantine.topic is None:
         click.echo("Quarantine is off.")
@@ -97,9 +84,7 @@ def _erase_quarantine(settings: "Settings", chosen: "Selection") -> bool:
     return not unreadable and purged is not Purged.RECORDS_ONLY
 
 
-def _erase_activity(settings: "Settings", chosen: "Selection") -> bool:
-    from app.activity.erase import erase_activity
-    from app.pool import command_config
+def _erase_activity(settings: Settings, chosen: Selection) -> bool:
 
     assert chosen.user
     erased = erase_activity(command_config(settings), chosen.user, chosen.provider)

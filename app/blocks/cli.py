@@ -1,4 +1,4 @@
-"""The `block` commands. Each imports the gateway's parts only when it runs."""
+"""The `block` commands."""
 
 import json
 import math
@@ -7,18 +7,17 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import click
-from flask import Blueprint
 
 from app.blocks.format import KINDS, Block
+from app.blocks.store import add_block, read_blocks, remove_block
+from app.config import load_settings
+from app.pool import command_config
 from app.terminal import config_argument, printable
-
-if TYPE_CHECKING:
-    from workers.messages import PoolConfig
-
-bp = Blueprint("fleet", __name__, cli_group=None)
+from workers.messages import PoolConfig
+from workers.topics.shared import RIGHTS, SharedTopicError
 
 _MAX_TEXT_CHARS = 1000
 _LAST_SECOND_OF_9999 = 253_402_300_799
@@ -68,7 +67,7 @@ def _id_options(command: Callable[..., None]) -> Callable[..., None]:
     return command
 
 
-@bp.cli.group("block", cls=click.Group)
+@click.group("block")
 def block() -> None:
     """Stop a sender on every gateway."""
 
@@ -87,8 +86,6 @@ def block() -> None:
 )
 def add(config: Path | None, reason: str, issued_before: int | None, **ids: str | None) -> None:
     """Block one user, source, project or client."""
-    from app.blocks.store import add_block
-
     added = Block(*_one_of(ids), reason, int(time.time()), issued_before)
     with _kafka(config) as kafka:
         add_block(kafka, added)
@@ -102,8 +99,6 @@ def add(config: Path | None, reason: str, issued_before: int | None, **ids: str 
 @_id_options
 def remove(config: Path | None, **ids: str | None) -> None:
     """Lift a block."""
-    from app.blocks.store import remove_block
-
     kind, id_ = _one_of(ids)
     with _kafka(config) as kafka:
         remove_block(kafka, kind, id_)
@@ -116,8 +111,6 @@ def remove(config: Path | None, **ids: str | None) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each block.")
 def list_blocks(config: Path | None, as_json: bool, **ids: str | None) -> None:
     """Print the blocks, oldest first: all of them, or those on the given ids."""
-    from app.blocks.store import read_blocks
-
     with _kafka(config) as kafka:
         blocks = read_blocks(kafka)
     if any(ids.values()):
@@ -161,17 +154,10 @@ def _iso(epoch_s: int) -> str:
 
 
 @contextmanager
-def _kafka(config: Path | None) -> "Iterator[PoolConfig]":
-    """Yield the settings for Kafka, and turn each failure into one line."""
-    from app.blocks.store import BlockNotChanged
-    from app.config import ConfigError, load_settings
-    from app.pool import command_config
-    from workers.topics.shared import RIGHTS, SharedTopicError
-
+def _kafka(config: Path | None) -> Iterator[PoolConfig]:
+    """Yield the settings for Kafka, and name the missing rights if Kafka refuses the account."""
     try:
         yield command_config(load_settings(config))
-    except (ConfigError, BlockNotChanged) as error:
-        raise click.ClickException(printable(str(error))) from None
     except SharedTopicError as error:
         advice = f" {RIGHTS}." if error.denied else ""
         raise click.ClickException(printable(f"{error}.{advice}")) from None

@@ -1,4 +1,4 @@
-"""The operator's commands. Each imports the gateway's parts only when it runs."""
+"""The `check` command."""
 
 import logging
 import re
@@ -6,21 +6,21 @@ import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NoReturn
+from typing import NoReturn
 
 import click
-from flask import Blueprint
 
+from app.auth import Verifier
+from app.check.auth import check_token
 from app.check.finding import Finding
+from app.check.proposal import check_proposal
+from app.check.services import check_services
+from app.check.token_input import WAIT_S, read_token
+from app.config import ConfigError, Settings, load_settings
 from app.terminal import config_argument, printable
 
-if TYPE_CHECKING:
-    from app.config import Settings
 
-bp = Blueprint("operator", __name__, cli_group=None)
-
-
-@bp.cli.command("check", with_appcontext=False)
+@click.command("check")
 @config_argument
 @click.option(
     "--schema",
@@ -52,9 +52,6 @@ def check(
 
     A token on standard input is judged too. Exits with 1 if there is a problem.
     """
-    from app.check.proposal import check_proposal
-    from app.config import ConfigError, load_settings
-
     if (subjects or references) and not schema:
         raise click.UsageError("--subject and --reference need --schema.")
     if config and re.search(r"eyJ[\w-]+\.eyJ", str(config)):
@@ -83,11 +80,7 @@ def _report(findings: Iterable[Finding]) -> NoReturn:
     sys.exit(1 if levels["problem"] else 0)
 
 
-def _findings(settings: "Settings", in_full: bool) -> Iterator[Finding]:
-    from app.auth import Verifier
-    from app.check.auth import check_token
-    from app.check.services import check_services
-    from app.check.token_input import WAIT_S, read_token
+def _findings(settings: Settings, in_full: bool) -> Iterator[Finding]:
 
     verifier = Verifier(settings.auth)
     yield from check_services(settings, verifier, in_full=in_full)

@@ -1,16 +1,17 @@
-"""The `status` and `console` commands. Each imports what it needs only when it runs."""
+"""The `status` and `console` commands."""
 
 from pathlib import Path
 
 import click
-from flask import Blueprint
 
-from app.terminal import config_argument, printable
+from app.activity.summary import duration_ms
+from app.config import load_settings
+from app.console.server import serve
+from app.console.status import Filter, print_status
+from app.terminal import config_argument
 
-bp = Blueprint("console_commands", __name__, cli_group=None)
 
-
-@bp.cli.command("status", with_appcontext=False)
+@click.command("status")
 @config_argument
 @click.option("--project", help="Only this project.")
 @click.option("--user", help="Only this user, with a row for each source and topic.")
@@ -43,23 +44,15 @@ def status(
     as_json: bool,
 ) -> None:
     """Show who is sending, who is silent, and who is stuck and why."""
-    from app.activity.summary import duration_ms
-    from app.config import ConfigError, load_settings
-    from app.console.status import Filter, print_status
-    from workers.topics.shared import SharedTopicError
-
     try:
         silence_ms = None if silent is None else duration_ms(silent)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--silent") from None
-    try:
-        question = Filter(project, user, silence_ms, stuck, rehearsal)
-        print_status(load_settings(config), question, as_json=as_json)
-    except (ConfigError, SharedTopicError) as error:
-        raise click.ClickException(printable(str(error))) from None
+    chosen = Filter(project, user, silence_ms, stuck, rehearsal)
+    print_status(load_settings(config), chosen, as_json=as_json)
 
 
-@bp.cli.command("console", with_appcontext=False)
+@click.command("console")
 @config_argument
 @click.option(
     "--port", type=click.IntRange(0, 65535), help="Overrides console.address. 0 takes a free one."
@@ -67,10 +60,4 @@ def status(
 @click.option("--label", help="A notice for the top of every page, such as 'Staging'.")
 def console(config: Path | None, port: int | None, label: str | None) -> None:
     """Serve a read-only web page that shows each participant's uploads."""
-    from app.config import ConfigError, load_settings
-    from app.console.server import serve
-
-    try:
-        serve(load_settings(config), port, label)
-    except ConfigError as error:
-        raise click.ClickException(printable(str(error))) from None
+    serve(load_settings(config), port, label)

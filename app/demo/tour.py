@@ -29,7 +29,11 @@ _PULSES = (61.0, 64.5, 72.0)
 _BLOCK_WITHIN_S = 2
 
 
-def run_demo(port: int, *, once: bool) -> None:
+@click.command()
+@click.option("--once", is_flag=True, help="Exit after the round trip.")
+@click.option("--port", default=8090, show_default=True, type=click.IntRange(1, 65535))
+def demo(once: bool, port: int) -> None:
+    """Run both jobs on an embedded broker, registry and token issuer."""
     # Everything here is on loopback, which a proxy could not reach.
     os.environ["no_proxy"] = "127.0.0.1"
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):

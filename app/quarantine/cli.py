@@ -1,4 +1,4 @@
-"""The quarantine commands. Each imports the gateway's parts only when it runs."""
+"""The quarantine commands."""
 
 import json
 import os
@@ -8,26 +8,27 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 import click
-from flask import Blueprint
 
+from app.config import Settings, load_settings
+from app.pool import command_config, own_pool
+from app.quarantine.backlog import Selection
+from app.quarantine.corrections import export_line, read_corrections
+from app.quarantine.replay import Replay
+from app.quarantine.rows import as_text, entry_row, result_row
+from app.quarantine.store import Purged, QuarantineWriter, read_backlog
+from app.services import build_pipeline
 from app.terminal import config_argument, printable
-
-if TYPE_CHECKING:
-    from app.config import Settings
-    from app.quarantine.backlog import Selection
-    from app.quarantine.store import QuarantineWriter
-
-bp = Blueprint("quarantine", __name__, cli_group=None)
+from workers.topics.trimming import TrimError
 
 _json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object for each entry."
 )
 
 
-@bp.cli.group("quarantine", cls=click.Group)
+@click.group("quarantine")
 def quarantine() -> None:
     """Read quarantined records, correct them, send them on or discard them."""
 
@@ -49,11 +50,8 @@ def _selects_entries(command: Callable[..., None]) -> Callable[..., None]:
         ids: tuple[str, ...],
         **options: Any,
     ) -> None:
-        from app.config import load_settings
-        from app.quarantine.backlog import Selection
 
-        with one_line_failures():
-            command(load_settings(config), Selection(topic, project, user, ids or None), **options)
+        command(load_settings(config), Selection(topic, project, user, ids or None), **options)
 
     return run
 
@@ -62,11 +60,8 @@ def _selects_entries(command: Callable[..., None]) -> Callable[..., None]:
 @_json
 @click.option("--content", is_flag=True, help="Also print each value as it was sent.")
 @_selects_entries
-def list_entries(settings: "Settings", chosen: "Selection", as_json: bool, content: bool) -> None:
+def list_entries(settings: Settings, chosen: Selection, as_json: bool, content: bool) -> None:
     """Print the entries that are waiting, oldest first."""
-    from app.quarantine.rows import entry_row
-    from app.quarantine.store import read_backlog
-
     count = 0
     for held in filter(chosen.may_have, read_backlog(settings)):
         _print(entry_row(held, with_content=content), as_json)
@@ -81,11 +76,8 @@ def list_entries(settings: "Settings", chosen: "Selection", as_json: bool, conte
     help="A new file, which only you can read. By default, standard output.",
 )
 @_selects_entries
-def export(settings: "Settings", chosen: "Selection", output: Path | None) -> None:
+def export(settings: Settings, chosen: Selection, output: Path | None) -> None:
     """Write the entries with their values, one JSON object a line. They stay in quarantine."""
-    from app.quarantine.corrections import export_line
-    from app.quarantine.store import read_backlog
-
     count = 0
     with _private_file(output) as file:
         for held in filter(chosen.has, read_backlog(settings)):
@@ -109,21 +101,14 @@ def export(settings: "Settings", chosen: "Selection", output: Path | None) -> No
 )
 @_selects_entries
 def replay(
-    settings: "Settings",
-    chosen: "Selection",
+    settings: Settings,
+    chosen: Selection,
     as_json: bool,
     dry_run: bool,
     drop_ignored: bool,
     corrected: BinaryIO | None,
 ) -> None:
     """Send on the entries that have become valid. Exits with 1 if any is left."""
-    from app.pool import command_config, own_pool
-    from app.quarantine.corrections import read_corrections
-    from app.quarantine.replay import Replay
-    from app.quarantine.rows import result_row
-    from app.quarantine.store import QuarantineWriter, read_backlog
-    from app.services import build_pipeline
-
     corrections = read_corrections(corrected) if corrected else {}
     unmet = set(corrections)
     left: Counter[bool] = Counter()
@@ -149,11 +134,8 @@ def replay(
 @quarantine.command("discard")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
 @_selects_entries
-def discard(settings: "Settings", chosen: "Selection", yes: bool) -> None:
+def discard(settings: Settings, chosen: Selection, yes: bool) -> None:
     """Delete entries for good. Their senders have no copy."""
-    from app.pool import command_config, own_pool
-    from app.quarantine.store import QuarantineWriter, read_backlog
-
     # Only what the operator is asked about is discarded, whatever arrives meanwhile.
     found = [
         h.stored._replace(key=None, value=None) for h in read_backlog(settings) if chosen.has(h)
@@ -168,11 +150,8 @@ def discard(settings: "Settings", chosen: "Selection", yes: bool) -> None:
     click.echo(f"Discarded: {len(found)}.", err=True)
 
 
-def _purge(writer: "QuarantineWriter") -> None:
+def _purge(writer: QuarantineWriter) -> None:
     """The entries are marked by now, so the command has done its work even if this fails."""
-    from app.quarantine.store import Purged
-    from workers.topics.trimming import TrimError
-
     try:
         if writer.purge() is Purged.RECORDS_ONLY:
             click.echo(BYTES_MAY_STAY, err=True)
@@ -188,7 +167,6 @@ BYTES_MAY_STAY = (
 
 
 def _print(row: dict[str, Any], as_json: bool) -> None:
-    from app.quarantine.rows import as_text
 
     click.echo(json.dumps(row) if as_json else printable(as_text(row)))
 
@@ -203,23 +181,3 @@ def _private_file(path: Path | None) -> Iterator[BinaryIO]:
             yield file
     except OSError as error:
         raise click.ClickException(f"{path} cannot be written: {error.strerror}") from None
-
-
-@contextmanager
-def one_line_failures() -> Iterator[None]:
-    """End the command with the text of a failure that is the operator's to mend."""
-    from app.config import ConfigError
-    from app.errors import CheckFailed
-    from app.quarantine.corrections import BadCorrection
-    from app.quarantine.replay import Interrupted
-    from workers.messages import PoolError
-    from workers.pool.launcher import PoolStartError
-    from workers.topics.reader import ReadError
-    from workers.topics.shared import SharedTopicError
-    from workers.topics.trimming import TrimError
-
-    of_kafka = (PoolError, PoolStartError, ReadError, SharedTopicError, TrimError)
-    try:
-        yield
-    except (ConfigError, CheckFailed, BadCorrection, Interrupted, *of_kafka) as error:
-        raise click.ClickException(printable(str(error))) from None
