@@ -9,13 +9,13 @@ import click
 
 from app.demo.broker import Broker
 from app.demo.issuer import Issuer
-from app.demo.registry import Registry
 from benchmarks import contenders, report
 from benchmarks.chart import chart
 from benchmarks.coverage import coverage_report, surveyed
 from benchmarks.loads import make_loads
 from benchmarks.rounds import Auditor, Result, run_rounds
 from tests.support.kafka import Cluster
+from tests.support.services import Registry
 from tests.support.site import Site
 
 _LINE_UP = {

@@ -6,8 +6,8 @@ from contextlib import contextmanager, suppress
 
 import pytest
 
-from app.demo.service import Service
 from app.fetch import FetchError, HttpClient
+from tests.support.services import Service
 
 
 class Echo(Service):

@@ -1,15 +1,16 @@
 """A token issuer that answers as ManagementPortal does, with a fresh key of its own."""
 
-import base64
 import secrets
 import time
 from collections.abc import Mapping
-from urllib.parse import parse_qsl, unquote_plus
+from urllib.parse import unquote_plus
 
+from flask import request
+from flask.typing import ResponseReturnValue
 from joserfc import jwt
 from joserfc.jwk import ECKey
 
-from app.demo.service import Reply, Request, Service
+from app.demo.service import Service
 
 LIFETIME_S = 12 * 3600
 _SCOPES = ("MEASUREMENT.CREATE", "SUBJECT.READ", "SUBJECT.UPDATE")
@@ -22,18 +23,18 @@ class Issuer(Service):
         self.client_secret = secrets.token_hex(16)
         #: The only refresh token that works. Each use replaces it.
         self.refresh_token = secrets.token_hex(16)
-        self.rotate()
-
-    def rotate(self) -> None:
-        """Sign with a new key from now on, and withdraw the old one."""
         self._key = ECKey.generate_key("P-256")
+        self.app.get("/oauth/token_key")(self._portal_keys)
+        self.app.get("/.well-known/jwks.json")(self._standard_keys)
+        self.app.get("/.well-known/openid-configuration")(self._discovery)
+        self.app.post("/oauth/token")(self._grant)
 
     @property
     def public_pem(self) -> str:
         return self._key.as_pem(private=False).decode()
 
     def token(self, **claims: object) -> str:
-        """A participant's token, with `claims` replacing its own. None leaves a claim out."""
+        """Sign a participant's token. `claims` replace its defaults, and None leaves one out."""
         now = int(time.time())
         participant = {
             "iss": "ManagementPortal",
@@ -52,58 +53,47 @@ class Issuer(Service):
         return self.sign(participant | claims)
 
     def sign(self, claims: Mapping[str, object]) -> str:
-        """A token with only these claims. With `url` as its `iss`, it is another provider's."""
+        """Sign only these claims. With `url` as `iss`, this imitates an OpenID provider."""
         payload = {name: value for name, value in claims.items() if value is not None}
         return jwt.encode({"alg": "ES256"}, payload, self._key)
 
-    def answer(self, request: Request) -> Reply:
-        match request.method, request.path:
-            case "GET", ("oauth", "token_key"):
-                # The portal writes the key on one line, and RADAR's own services read only that.
-                body = "".join(self.public_pem.splitlines()[1:-1])
-                pem = f"-----BEGIN EC PUBLIC KEY-----\n{body}\n-----END EC PUBLIC KEY-----"
-                return 200, {"keys": [{"alg": "ES256", "kty": "EC", "value": pem}]}
-            case "GET", (".well-known", "jwks.json"):
-                extra = {"alg": "ES256", "use": "sig", "kid": self._key.thumbprint()}
-                return 200, {"keys": [{**self._key.as_dict(private=False), **extra}]}
-            case "GET", (".well-known", "openid-configuration"):
-                return 200, {"issuer": self.url, "jwks_uri": f"{self.url}/.well-known/jwks.json"}
-            case "POST", ("oauth", "token"):
-                return self._grant(request)
-            case _:
-                return 404, {"error": "not_found"}
+    def _portal_keys(self) -> ResponseReturnValue:
+        # The portal writes the key on one line, and RADAR's own services read only that form.
+        body = "".join(self.public_pem.splitlines()[1:-1])
+        pem = f"-----BEGIN EC PUBLIC KEY-----\n{body}\n-----END EC PUBLIC KEY-----"
+        return {"keys": [{"alg": "ES256", "kty": "EC", "value": pem}]}
 
-    def _grant(self, request: Request) -> Reply:
-        if request.headers.get_content_type() != "application/x-www-form-urlencoded":
-            return 400, {"error": "invalid_request", "error_description": "Send a form"}
-        form = dict(parse_qsl(request.body.decode(errors="replace")))
-        client_id, client_secret = _client(request, form)
+    def _standard_keys(self) -> ResponseReturnValue:
+        extra = {"alg": "ES256", "use": "sig", "kid": self._key.thumbprint()}
+        return {"keys": [{**self._key.as_dict(private=False), **extra}]}
+
+    def _discovery(self) -> ResponseReturnValue:
+        return {"issuer": self.url, "jwks_uri": f"{self.url}/.well-known/jwks.json"}
+
+    def _grant(self) -> ResponseReturnValue:
+        client_id, client_secret = _client_credentials()
         if client_id != self.client_id or not _same(client_secret, self.client_secret):
-            return 401, {"error": "invalid_client"}
-        if form.get("grant_type") != "refresh_token":
-            return 400, {"error": "unsupported_grant_type"}
-        if not _same(form.get("refresh_token", ""), self.refresh_token):
-            return 400, {"error": "invalid_grant"}
-        self.refresh_token = secrets.token_hex(16)
-        return 200, {
-            "access_token": self.token(),
-            "token_type": "bearer",
-            "expires_in": LIFETIME_S,
-            "refresh_token": self.refresh_token,
-            "scope": " ".join(_SCOPES),
-        }
+            return {"error": "invalid_client"}, 401
+        if request.form.get("grant_type") != "refresh_token":
+            return {"error": "unsupported_grant_type"}, 400
+        with self._lock:
+            if not _same(request.form.get("refresh_token", ""), self.refresh_token):
+                return {"error": "invalid_grant"}, 400
+            self.refresh_token = secrets.token_hex(16)
+            return {
+                "access_token": self.token(),
+                "token_type": "bearer",
+                "expires_in": LIFETIME_S,
+                "refresh_token": self.refresh_token,
+                "scope": " ".join(_SCOPES),
+            }
 
 
-def _client(request: Request, form: dict[str, str]) -> tuple[str, str]:
-    """The client's credentials, from Basic authentication or else from the form."""
-    scheme, _, encoded = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() != "basic":
-        return form.get("client_id", ""), form.get("client_secret", "")
-    try:
-        name, _, secret = base64.b64decode(encoded).decode().partition(":")
-    except ValueError:
-        return "", ""
-    return unquote_plus(name), unquote_plus(secret)
+def _client_credentials() -> tuple[str, str]:
+    """Read the client's id and secret from Basic authentication, or else from the form."""
+    if basic := request.authorization:
+        return unquote_plus(basic.username or ""), unquote_plus(basic.password or "")
+    return request.form.get("client_id", ""), request.form.get("client_secret", "")
 
 
 def _same(given: str, expected: str) -> bool:

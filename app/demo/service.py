@@ -1,66 +1,59 @@
-"""A small JSON service on loopback, which can be stopped and started again on the same port."""
+"""Runs a Flask application on a loopback port, in a background thread."""
 
-import contextlib
-import json
 import socket
-import socketserver
 import threading
-from abc import ABC, abstractmethod
-from dataclasses import dataclass
-from email.message import Message
-from http.server import BaseHTTPRequestHandler
 from typing import Any, Self
-from urllib.parse import unquote, urlsplit
 
-_MAX_BODY_BYTES = 4 * 1024 * 1024
+from flask import Flask
+from werkzeug.serving import BaseWSGIServer, WSGIRequestHandler, make_server
 
-Reply = tuple[int, object]
-
-
-@dataclass(frozen=True, slots=True)
-class Request:
-    method: str
-    #: The path's segments, decoded.
-    path: tuple[str, ...]
-    headers: Message
-    body: bytes
-    query: str = ""
+_HOST = "127.0.0.1"
+#: Each request needs a new connection, and a gateway with cold caches sends hundreds at once.
+_BACKLOG = 1024
+_STOP_POLL_S = 0.02
 
 
-class Service(ABC):
-    content_type = "application/json"
+class _QuietHandler(WSGIRequestHandler):
+    def log(self, type: str, message: str, *args: Any) -> None:
+        """Keep requests out of the demo's output."""
+
+
+class Service:
+    """A subclass adds its routes to `app`. After a stop, it starts again on the same port."""
 
     def __init__(self) -> None:
+        self.app = Flask(__name__, static_folder=None)
         self._port = 0
-        self._server: _Server | None = None
-        #: Held while a request is answered.
+        self._running: tuple[BaseWSGIServer, threading.Thread] | None = None
+        #: Guards the subclass's state, since each request has its own thread.
         self._lock = threading.RLock()
-
-    @abstractmethod
-    def answer(self, request: Request) -> Reply:
-        """The status and the JSON body."""
 
     @property
     def url(self) -> str:
         if not self._port:
             raise RuntimeError("The service has no address until it is started")
-        return f"http://127.0.0.1:{self._port}"
+        return f"http://{_HOST}:{self._port}"
 
     def start(self) -> None:
-        if self._server is None:
-            self._server = _Server(self._port, self)
-            self._port = self._server.server_address[1]
-            threading.Thread(target=self._server.serve_forever, args=(0.02,), daemon=True).start()
+        if self._running is None:
+            server = self._create_server()
+            thread = threading.Thread(target=server.serve_forever, args=[_STOP_POLL_S], daemon=True)
+            thread.start()
+            self._port, self._running = server.port, (server, thread)
 
     def stop(self) -> None:
-        """Refuse new connections and cut the open ones, as a server that went down would."""
-        server, self._server = self._server, None
-        if server:
+        """Close the port. A request that has already arrived is still answered."""
+        if self._running:
+            (server, thread), self._running = self._running, None
             server.shutdown()
-            server.server_close()
-            for connection in server.connections.copy():
-                with contextlib.suppress(OSError):
-                    connection.shutdown(socket.SHUT_RDWR)
+            thread.join()
+
+    def _create_server(self) -> BaseWSGIServer:
+        # If Werkzeug bound the port itself, it would exit the process when the port is taken.
+        with socket.create_server((_HOST, self._port), backlog=_BACKLOG) as sock:
+            return make_server(
+                _HOST, 0, self.app, threaded=True, request_handler=_QuietHandler, fd=sock.fileno()
+            )
 
     def __enter__(self) -> Self:
         self.start()
@@ -68,75 +61,3 @@ class Service(ABC):
 
     def __exit__(self, *_: object) -> None:
         self.stop()
-
-
-class _Server(socketserver.ThreadingTCPServer):
-    allow_reuse_address = True
-    daemon_threads = True
-    request_queue_size = 128
-
-    def __init__(self, port: int, service: Service) -> None:
-        super().__init__(("127.0.0.1", port), _Handler)
-        self.service = service
-        self.connections: set[socket.socket] = set()
-
-    def process_request(self, request: Any, client_address: Any) -> None:
-        self.connections.add(request)
-        super().process_request(request, client_address)
-
-    def close_request(self, request: Any) -> None:
-        self.connections.discard(request)
-        super().close_request(request)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: _Server
-    protocol_version = "HTTP/1.1"
-    # Headers and body are two writes; with Nagle the second waits 40 ms for a delayed ACK.
-    disable_nagle_algorithm = True
-
-    def handle(self) -> None:
-        with contextlib.suppress(ConnectionError):
-            super().handle()
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """Requests are not logged."""
-
-    def _respond(self) -> None:
-        service = self.server.service
-        try:
-            body = self._body()
-            path = tuple(map(unquote, urlsplit(self.path).path.strip("/").split("/")))
-        except ValueError:
-            self.send_error(400, "The request is malformed or too large")
-            return
-        method = "GET" if self.command == "HEAD" else self.command
-        with service._lock:
-            status, reply = service.answer(
-                Request(method, path, self.headers, body, urlsplit(self.path).query)
-            )
-        content = json.dumps(reply).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", service.content_type)
-        self.send_header("Content-Length", str(len(content)))
-        self.end_headers()
-        if self.command != "HEAD":
-            self.wfile.write(content)
-
-    def _body(self) -> bytes:
-        if self.headers.get("Transfer-Encoding", "").lower() != "chunked":
-            return self._read(int(self.headers.get("Content-Length", "0")), 0)
-        # RADAR's Java client sends its schema look-ups in chunks.
-        body = b""
-        while size := int(self.rfile.readline(100).partition(b";")[0], 16):
-            body += self._read(size, len(body))
-            self.rfile.readline(2)
-        self.rfile.readline(2)
-        return body
-
-    def _read(self, size: int, so_far: int) -> bytes:
-        if not 0 <= size <= _MAX_BODY_BYTES - so_far:
-            raise ValueError
-        return self.rfile.read(size)
-
-    do_GET = do_HEAD = do_POST = do_PUT = do_DELETE = _respond

@@ -13,13 +13,11 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
 
-from app.demo import service
 from app.demo.issuer import Issuer
-from app.demo.registry import Registry
 from benchmarks.fleet.phones import Phones, Reply, Request
 from benchmarks.loads import acceleration
 from benchmarks.rounds import Auditor
-from tests.support import radar
+from tests.support import radar, services
 from tests.support.gateway import Gateway, descendants, proportional_mib
 from tests.support.kafka_mock import FaultyBroker
 from tests.support.samples import Sampler
@@ -30,10 +28,10 @@ T = TypeVar("T")
 _USER = "@user@"
 
 
-class SlowRegistry(Registry):
+class SlowRegistry(services.Registry):
     delay_s = 0.0
 
-    def answer(self, request: service.Request) -> service.Reply:
+    def answer(self, request: services.Request) -> services.Reply:
         # Requests wait side by side, as they do for a distant server.
         self._lock.release()
         time.sleep(self.delay_s)

@@ -10,7 +10,7 @@ from joserfc.jwk import ECKey, OKPKey, RSAKey
 from app.auth import KeysUnavailable, TokenRejected, Verifier
 from app.auth.signing_keys import parse_key_set
 from app.config import AuthSettings, ProviderSettings
-from app.demo.issuer import Issuer
+from tests.support.services import Issuer
 
 
 class Watched(Issuer):

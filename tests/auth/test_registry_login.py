@@ -2,7 +2,6 @@
 
 import base64
 import ssl
-import threading
 from contextlib import ExitStack
 from urllib.parse import parse_qsl
 
@@ -12,12 +11,12 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.serialization import pkcs12
 
 from app.config import ConfigError, load_settings
-from app.demo.service import Service, _Server
 from app.registry.client import RegistryClient
 from app.registry.errors import RegistryUnavailable
 from app.registry.login import Login
 from tests.support.gateway import gateway_file, wait_for
 from tests.support.kafka_security import _issue
+from tests.support.services import Service
 
 PEM = serialization.Encoding.PEM
 AUTHORITY, STRANGER = _issue("authority", None), _issue("stranger", None)
@@ -44,12 +43,11 @@ class Server(Service):
     def url(self):
         return super().url.replace("http:", "https:")
 
-    def start(self):
-        server = self._server = _Server(0, self)
-        self._port = server.server_address[1]
+    def _create_server(self):
+        server = super()._create_server()
         server.socket = self.tls.wrap_socket(server.socket, True, do_handshake_on_connect=False)
         server.handle_error = lambda *_: None
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        return server
 
     def answer(self, request):
         if request.path == ("token",):

@@ -4,7 +4,7 @@ from joserfc import jwt
 from joserfc.errors import BadSignatureError
 from joserfc.jwk import ECKey, KeySet
 
-from app.demo.issuer import Issuer
+from tests.support.services import Issuer
 
 
 @pytest.fixture

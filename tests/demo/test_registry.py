@@ -1,11 +1,13 @@
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import avro.schema
 import pytest
 import requests
 
 import schemas
-from app.demo.registry import Registry
+from app.demo.registry import Registry as DemoRegistry
+from tests.support.services import Registry
 
 KEY, VALUE = schemas.read("observation_key"), schemas.read("heart_rate")
 
@@ -69,13 +71,22 @@ def test_errors_have_confluents_codes(registry, method, path, body, status, code
     assert (answered, error["error_code"]) == (status, code)
 
 
+def test_the_demos_registry_answers_hundreds_of_look_ups_at_once_and_prints_nothing(capfd):
+    with DemoRegistry() as registry, ThreadPoolExecutor(300) as threads:
+        registry.register("t-key", KEY)
+        replies = list(threads.map(call, [registry] * 300, ["/schemas/ids/1"] * 300))
+
+    assert replies == [(200, {"schema": KEY})] * 300
+    assert capfd.readouterr() == ("", "")
+
+
 def test_clearing_starts_the_ids_anew(registry):
     registry.clear(first_id=100)
     assert registry.register("t-key", KEY) == 100
     assert call(registry, "/schemas/ids/1")[0] == 404
 
 
-def test_stopping_cuts_kept_connections_and_starting_restores_the_address(registry, capfd):
+def test_stopping_closes_the_port_and_starting_restores_the_address(registry, capfd):
     url = registry.url + "/subjects"
     with requests.Session() as session:
         assert session.get(url, timeout=10).ok

@@ -106,7 +106,7 @@ def test_a_busy_port_is_one_clear_line():
     ("fault", "said"),
     [
         ("issuer._SCOPES = ('SUBJECT.READ',)", "Expected status 200"),
-        ("issuer.Issuer._grant = lambda *_: (400, {})", "The round trip failed"),
+        ("issuer.Issuer._grant = lambda *_: ({}, 400)", "The round trip failed"),
         ("broker.Broker.read = lambda *_: []", "Kafka does not hold what was posted"),
     ],
     ids=["post refused", "no token", "records lost"],

@@ -9,10 +9,10 @@ import requests
 import yaml
 
 from app.config import ConfigError, ServerSettings, load_settings
-from app.demo.registry import Registry
 from tests.deploy.commands import run
 from tests.support.gateway import ROOT, Gateway
 from tests.support.nginx import SHIPPED_CONFIGURATION, Nginx
+from tests.support.services import Registry
 from tests.support.site import HEART_RATE, OBSERVATION_KEY, pulse
 from tests.support.tools import require
 

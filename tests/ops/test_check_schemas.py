@@ -7,9 +7,9 @@ import pytest
 import requests
 
 from app.demo.broker import Broker
-from app.demo.registry import Registry
 from tests.ops.operator import Operator
 from tests.support.gateway import Gateway
+from tests.support.services import Registry
 from tests.support.site import OBSERVATION_KEY, Site
 
 

@@ -8,9 +8,9 @@ import requests
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from app.config.telemetry import read_trace_exporters
-from app.demo.service import Service
 from tests.support.daemon import unused_port
 from tests.support.gateway import Gateway, wait_for
+from tests.support.services import Service
 from tests.support.site import key, pulse
 
 SECRET = "hunter2"

@@ -5,9 +5,9 @@ from decimal import Decimal
 
 import pytest
 
-from app.demo.registry import Registry
 from tests.proxy.caller import Caller, entry_codes, record_schema, refusal, v3_record
 from tests.support.samples import avro_bytes, avro_datum, framed, record_set
+from tests.support.services import Registry
 from tests.support.site import BINARY, Site, pulse
 
 V1, V2 = record_schema(a="int"), record_schema(a="int", b=("int", 0))

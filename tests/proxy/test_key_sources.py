@@ -10,8 +10,8 @@ from cryptography.hazmat.primitives.serialization import pkcs12
 from joserfc import jws
 from joserfc.jwk import RSAKey
 
-from app.demo.issuer import Issuer
 from tests.proxy.caller import STORED_KEY, refusal
+from tests.support.services import Issuer
 from tests.support.site import key, pulse
 
 NO_PORTAL = {"managementPortalUrl": None}

@@ -6,9 +6,9 @@ import socket
 
 import pytest
 
-from app.demo.registry import Registry
 from tests.proxy.caller import entries, pulse_bytes, record_schema, refusal, v3_record
 from tests.support.samples import record_set
+from tests.support.services import Registry
 from tests.support.site import BINARY, Site, pulse
 
 OUTAGE = (502, "bad_gateway", 50002)

@@ -5,9 +5,9 @@ import ssl
 import pytest
 import requests
 
-from app.demo.issuer import Issuer
 from tests.auth.test_registry_login import AUTHORITY, PEM, Server, _issue
 from tests.support.gateway import Gateway
+from tests.support.services import Issuer
 from tests.support.site import Site, pulse
 
 

@@ -7,8 +7,8 @@ import time
 import pytest
 
 from app.demo.issuer import Issuer
-from app.demo.registry import Registry
 from tests.support.gateway import wait_for
+from tests.support.services import Registry
 from tests.support.site import HEART_RATE, OBSERVATION_KEY, Site, pulse
 
 REFRESH_S = 1
