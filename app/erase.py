@@ -42,7 +42,7 @@ def erase(config: Path | None, user: str, issuer: str | None, yes: bool) -> None
         question = f"{found}. There is no other copy of them. Erase them?"
         click.confirm(printable(question), abort=True, err=True)
     is_complete = True
-    # A failure in one topic does not keep the participant in the other.
+    # If erasing fails in one topic, the participant is still erased from the other.
     for step in (_erase_quarantine, _erase_activity):
         try:
             with one_line_failures():

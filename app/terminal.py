@@ -11,7 +11,7 @@ config_argument = click.argument(
 
 
 def printable(text: str) -> str:
-    """Escape a client's text, so that it cannot steer a terminal. A JSON text keeps its meaning."""
+    """Escape control characters in a client's text, using JSON's escapes so JSON stays valid."""
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else json.dumps(char)[1:-1] for char in text)

@@ -42,7 +42,7 @@ def _text(_context: click.Context, _option: click.Parameter, given: tuple[str, .
 
 
 def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
-    """`iat` counts whole seconds, so a time is rounded up to stop every token before it."""
+    """Parse a time. It is rounded up, because a token's `iat` has only whole seconds."""
     if text is None:
         return None
     if text.strip().lower() == "now":
@@ -89,7 +89,7 @@ def add(config: Path | None, reason: str, issued_before: int | None, **ids: str 
     added = Block(*_one_of(ids), reason, int(time.time()), issued_before)
     with _kafka(config) as kafka:
         add_block(kafka, added)
-    # A login that follows this command must get a token that is not before the cutoff.
+    # Wait for the rounded-up cutoff to pass, so that a login after this command is not blocked.
     time.sleep(min(1, max(0, (issued_before or 0) - time.time())))
     click.echo(f"Blocked {_describe(added)}. Every gateway refuses it within 2 s.")
 

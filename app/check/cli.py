@@ -56,7 +56,7 @@ def check(
         raise click.UsageError("--subject and --reference need --schema.")
     if config and re.search(r"eyJ[\w-]+\.eyJ", str(config)):
         raise click.UsageError("Give the token on standard input, not as an argument.")
-    # The findings say the same.
+    # The findings already report what these warnings would say.
     logging.getLogger("app.auth").setLevel(logging.ERROR)
     try:
         settings = load_settings(config)
@@ -85,7 +85,7 @@ def _findings(settings: Settings, in_full: bool) -> Iterator[Finding]:
     verifier = Verifier(settings.auth)
     yield from check_services(settings, verifier, in_full=in_full)
     try:
-        # Last, so that the command that supplies it has had the most time.
+        # The token is read last, to give a command that pipes it in the most time.
         token = read_token()
     except TimeoutError:
         yield Finding("warning", "token", f"none came on standard input within {WAIT_S:g} s")

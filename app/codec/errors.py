@@ -29,7 +29,7 @@ class InvalidEnvelope(CheckFailed):
 
 
 class TooLarge(CheckFailed):
-    """A body, batch or record is past a stated limit."""
+    """A body, batch or record exceeds a documented limit."""
 
     check = Reason.TOO_LARGE
 
@@ -43,11 +43,11 @@ class InvalidSchema(Exception):
 
 
 class Unmappable(Exception):
-    """Moving records from one schema to another is not known to be harmless."""
+    """Records of one schema cannot safely be stored under another."""
 
 
 def path_step(name: str) -> str:
-    """A member's name as a step of a path. A client chose it, and it goes into logs and pages."""
+    """Format a member's name for a field path, made safe for logs because a client chose it."""
     return "." + _UNSAFE_IN_NAME.sub("?", name[:_MAX_NAME_CHARS])
 
 

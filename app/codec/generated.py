@@ -23,7 +23,7 @@ class Source:
         return f"{stem}_{next(self._numbers)}"
 
     def bind(self, stem: str, value: object) -> str:
-        """A new global name for a value."""
+        """Make a value available to the generated code, and return its global name."""
         name = self.name(stem)
         self._namespace[name] = value
         return name
@@ -32,7 +32,7 @@ class Source:
         self._lines += [f"def {signature}:\n", *(f"{line}\n" for line in indented(body)), "\n"]
 
     def load(self, owner: object, **overrides: object) -> dict[str, Any]:
-        """Run the source and return its globals. The text is kept for as long as `owner`."""
+        """Run the source and return its globals. Tracebacks show the text while `owner` lives."""
         text = "".join(self._lines)
         linecache.cache[self._filename] = (len(text), None, self._lines, self._filename)
         weakref.finalize(owner, linecache.cache.pop, self._filename, None)

@@ -8,10 +8,10 @@ from app.codec.errors import InvalidRecord
 MAX_ITEMS = 300_000
 MAX_DEPTH = 100
 MAX_INLINE_SCHEMA_BYTES = 64 * 1024
-#: Only the defaults of an inline schema can make a record this much larger than its JSON.
+#: How much larger than its JSON a record may become. Only an inline schema's defaults reach this.
 MAX_GROWTH_BYTES = 1024 * 1024
 
-#: Parsed JSON can take a hundred times the room of its text. A process parses one large text
+#: Parsed JSON can take a hundred times the memory of its text. A process parses one large text
 #: at a time, which costs no throughput because parsing holds the GIL anyway.
 PARSING = threading.Lock()
 LARGE_BYTES = 16 * 1024

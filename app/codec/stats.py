@@ -19,11 +19,11 @@ class ConversionStats(Struct, frozen=True):
     ignored: int = 0
     #: Missing or null members that took their field's default.
     defaulted: int = 0
-    #: Halves of surrogate pairs that were stored as U+FFFD.
+    #: Unpaired surrogates that were stored as U+FFFD.
     replaced: int = 0
     #: Keys and values that the compiled path left to the general path.
     general: int = 0
-    #: Where the first of the ignored members were.
+    #: The field paths of the first ignored members.
     ignored_paths: tuple[str, ...] = ()
 
     def __add__(self, other: "ConversionStats") -> "ConversionStats":

@@ -37,7 +37,7 @@ class Broker:
         """Every record that the topic holds now, by partition and then offset."""
         settings: dict[str, Any] = {
             "bootstrap.servers": self.bootstrap,
-            # The client insists on a name; with assigned partitions it joins no group.
+            # The client requires a group id, but joins no group when its partitions are assigned.
             "group.id": "unused",
             "enable.auto.commit": False,
             "auto.offset.reset": "earliest",

@@ -37,7 +37,7 @@ def running_console(scene: Stage) -> Iterator[str]:
 
 
 def open_in_browser(link: str) -> None:
-    """Do so only for a person at a desktop. Elsewhere a text browser would take the terminal."""
+    """Open the link only on a desktop. Elsewhere, a text browser would take over the terminal."""
     has_desktop = sys.platform == "darwin" or {"DISPLAY", "WAYLAND_DISPLAY"} & os.environ.keys()
     if has_desktop and sys.stdout.isatty():
         webbrowser.open(link)

@@ -100,7 +100,10 @@ def write_job(home: Path, issuer: Issuer) -> Path:
 
 
 def own_command(module: str) -> tuple[list[str], dict[str, str]]:
-    """Leave out the variables that would point the demo at real services or change its settings."""
+    """Return the command and environment that run a module of Sluicegate for the demo.
+
+    Variables that would point it at real services or change its settings are left out.
+    """
     command, inherited = module_command(module)
     return command, {k: v for k, v in inherited.items() if not k.startswith(_SETTING_PREFIXES)}
 

@@ -50,11 +50,11 @@ _READING = {
 @dataclass(frozen=True, slots=True)
 class Phone:
     user: str
-    #: Each is a number of days ago.
+    #: This field and those below count days before today.
     enrolled: int
     silent_since: int | None = None
     expired_since: int | None = None
-    #: A stretch in which it was offline.
+    #: The days on which the phone was offline.
     away: range = range(0)
 
 
@@ -76,7 +76,7 @@ PHONES = (
 
 @contextmanager
 def simulated_study(scene: Stage) -> Iterator[None]:
-    """The phones post until the block ends. Raises SharedTopicError."""
+    """Keep the phones posting until the `with` block ends. Raises SharedTopicError."""
     for topic in _TOPICS:
         scene.broker.create_topic(topic)
         scene.registry.register(f"{topic}-key", schemas.read("observation_key"))

@@ -1,4 +1,4 @@
-"""The demo: fetch a token, post a batch, read it back, and see a foreign record and a block."""
+"""The `demo` command: fetch a token, post a batch, read it back, and see two posts refused."""
 
 import io
 import json
@@ -64,7 +64,7 @@ def demo(once: bool, port: int) -> None:
 
 
 def _round_trip(scene: Stage) -> str:
-    """Returns the Authorization header that was used."""
+    """Run the demo's steps, and return the Authorization header that they used."""
     auth = TokenAuth(scene.job_file)
 
     def post(batch: dict[str, Any], expected_status: int) -> requests.Response:

@@ -34,7 +34,7 @@ def quarantine() -> None:
 
 
 def _selects_entries(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the settings and the selection in place of their arguments."""
+    """Add CONFIG and the filter options to a command, which gets Settings and a Selection."""
 
     @config_argument
     @click.option("--topic", help="Only entries that were posted to this topic.")
@@ -151,7 +151,7 @@ def discard(settings: Settings, chosen: Selection, yes: bool) -> None:
 
 
 def _purge(writer: QuarantineWriter) -> None:
-    """The entries are marked by now, so the command has done its work even if this fails."""
+    """Delete finished entries. A failure is only a warning, since they are already marked."""
     try:
         if writer.purge() is Purged.RECORDS_ONLY:
             click.echo(BYTES_MAY_STAY, err=True)

@@ -21,13 +21,13 @@ class Checker:
             self._check_all = compile_checker(schema.root, owner=self)
 
     def doubtful(self, values: list[bytes]) -> list[int]:
-        """The positions of the values that the compiled path leaves to `check`."""
+        """Return the indexes of the values that may be invalid. Each must go through `check`."""
         if self._size is not None and set(map(len, values)) <= {self._size}:
             return []
         return self._check_all(values) if self._check_all else list(range(len(values)))
 
     def check(self, value: bytes, path: str, options: ReadOptions) -> tuple[bytes, ConversionStats]:
-        """The value as it is stored after its frame. Raises InvalidRecord."""
+        """Validate a value, and return its bytes without a frame. Raises InvalidRecord."""
         end = Walker(value, path, self._sizes).skip(self._root, 0)
         stats = ConversionStats(general=1)
         if end < len(value):
@@ -38,7 +38,7 @@ class Checker:
         return without_length(value[:end]) if self._root == BYTES else value[:end], stats
 
     def framed(self, values: list[bytes], schema_id: int) -> list[bytes]:
-        """The stored form of valid values, which are given as they were sent."""
+        """Prefix each valid value with Confluent's frame, as it is stored in Kafka."""
         prefix = frame(schema_id)
         if self._root == BYTES:
             return [prefix + without_length(value) for value in values]

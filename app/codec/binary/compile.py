@@ -27,7 +27,8 @@ def compile_checker(type_: Type, owner: object) -> Callable[[list[bytes]], list[
     attempt = [
         "p = 0",
         *generator.inline(type_),
-        # Every item that is counted here takes a byte, so this also bounds their number.
+        # Compiled code accepts only items of at least one byte, so limiting the length also limits
+        # the number of items.
         f"if p == len(b) <= {MAX_ITEMS}:",
         "    continue",
     ]
@@ -46,7 +47,7 @@ class _Generator:
         self._sizes: dict[Type, int | None] = {}
 
     def inline(self, type_: Type) -> list[str]:
-        """Like `_lines`, but a record's fields are checked in place."""
+        """Like `_lines`, but check a record's fields inline instead of calling a function."""
         if not isinstance(type_, Record):
             return self._lines(type_)
         lines: list[str] = []
@@ -87,7 +88,7 @@ class _Generator:
         if type_ not in self._functions:
             name = self._functions[type_] = self.source.name("skip")
             body = self.inline(type_) if isinstance(type_, Record) else self._blocks(type_)
-            # The records of an array or map are checked in place, and are one level deeper.
+            # Records inside an array or map are checked inline, so their level is counted here.
             has_records = not isinstance(type_, Record) and isinstance(type_.items, Record)
             guard = ["depth += 1"] * has_records + [f"if depth > {MAX_DEPTH}:", _GIVE_UP]
             self.source.define(f"{name}(b, p, depth)", [*guard, *body, "return p"])

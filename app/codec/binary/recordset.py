@@ -1,4 +1,4 @@
-"""RADAR's binary RecordSet: one key's parts and a list of unframed values."""
+"""RADAR's binary RecordSet: the fields of one key, and a list of unframed values."""
 
 import struct
 from typing import NamedTuple
@@ -61,7 +61,7 @@ def _values(body: bytes, at: int, max_records: int) -> tuple[list[bytes], int]:
             raise IndexError
         if len(values) + count > max_records:
             raise too_many_records(max_records)
-        # A value that runs past the body leaves `at` there too, and the next read fails.
+        # A truncated value moves `at` past the end of the body, so the next read fails.
         at = _read_values(body, at, count, values)
         if end is not None and end != at:
             raise ValueError
@@ -71,7 +71,7 @@ def _read_values(body: bytes, at: int, count: int, values: list[bytes]) -> int:
     first = body[at]
     stride = 1 + (first >> 1)
     if not first & 0x81 and body[at : at + count * stride : stride].count(first) == count:
-        # Sensor values all have one size, so one call can cut them apart.
+        # All values have the same size, as sensor readings do, so one call can split them.
         if at + count * stride > len(body):
             raise IndexError
         values += struct.Struct(f"x{stride - 1}s" * count).unpack_from(body, at)

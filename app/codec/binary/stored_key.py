@@ -26,7 +26,7 @@ def key_schema_id(data: bytes) -> int:
 
 
 def read_stored_key(schema: Schema, data: bytes) -> StoredKey:
-    """Read a framed key that is not known to be valid. Raises InvalidRecord."""
+    """Validate and read a framed key. Raises InvalidRecord."""
     key_schema_id(data)
     # A key whose whole schema is "bytes" has no length, so any content is valid.
     if schema.root != BYTES and Walker(data, "key", {}).skip(schema.root, FRAME_BYTES) != len(data):
@@ -35,7 +35,7 @@ def read_stored_key(schema: Schema, data: bytes) -> StoredKey:
 
 
 def stored_key(type_: Type, data: bytes, default_project: str | None) -> StoredKey:
-    """`data` is a valid framed key. A null project becomes `default_project` where it can."""
+    """Read a valid framed key. A null projectId becomes `default_project` if its type allows."""
     if not isinstance(type_, Record):
         return StoredKey(data, None)
     return _read(type_, data, default_project)

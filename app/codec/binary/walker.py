@@ -19,14 +19,14 @@ class Walker:
     """Walks one key or value."""
 
     def __init__(self, data: bytes, root: str, sizes: dict[Type, int | None]) -> None:
-        """`sizes` remembers the results of `fixed_size` for the schema."""
+        """`sizes` caches the results of `fixed_size` for the schema."""
         self._data = data
         self._path = [root]
         self._sizes = sizes
         self._items = 0
 
     def skip(self, type_: Type, at: int) -> int:
-        """The position after the valid value at `at`."""
+        """Validate the value at `at`, and return the position after it. Raises InvalidRecord."""
         try:
             return self._skip(type_, at)
         except IndexError:

@@ -11,7 +11,7 @@ def frame(schema_id: int) -> bytes:
 
 
 class _Varints(dict[int, bytes]):
-    """Zigzag varints. Small ones, such as lengths and counts, are only looked up."""
+    """Maps integers to zigzag varints. Small ones, such as lengths, are computed in advance."""
 
     def __missing__(self, value: int) -> bytes:
         rest = (value << 1) ^ (value >> 63)
@@ -67,7 +67,7 @@ def read_sized(data: bytes, at: int) -> tuple[bytes, int]:
 
 
 def read_block(data: bytes, at: int) -> tuple[int, int, int | None]:
-    """The head of an array or map block: its count, its start, and its end if it states one."""
+    """Return an array or map block's item count, its start, and its end if it gives a size."""
     count, at = read_varint(data, at)
     if count >= 0:
         return count, at, None

@@ -23,9 +23,10 @@ from app.codec.json.typed import wrapper_labels
 from app.codec.schema.plan import Branches, Fields, Items, Plan, Scalar, Tagged
 from app.codec.schema.types import BYTES, FLOAT_OVERFLOW, STRING, Enum, Fixed
 
-#: What generated code raises for a value that it leaves to the general path.
+#: Generated code raises one of these when a value must go to the general path.
 UNUSUAL = (ValueError, KeyError, OverflowError, struct.error)
-#: What the quick writers raise for "NaN", an infinity, or a length that is not in their table.
+#: The quick writer raises one of these for "NaN", an infinity, or a length beyond its table. The
+#: tolerant writer then takes over.
 NEEDS_TOLERANCE = (struct.error, IndexError)
 
 #: Python compiles at most 20 nested loops.
@@ -40,7 +41,7 @@ _PACKED = {
 
 class Piece(NamedTuple):
     code: str
-    #: The `struct` format that packs `code`; none if `code` gives bytes.
+    #: The `struct` format that packs `code`. It is empty if `code` already gives bytes.
     format: str = ""
     constant: bool = False
 
@@ -59,7 +60,7 @@ class _Buffer(bytearray):
 
 @dataclass(frozen=True, slots=True)
 class _AnyLength:
-    """Stands in for a table of `_short_lengths`, and has no end."""
+    """Replaces a table from `_short_lengths`, and encodes a length of any size."""
 
     tag: bytes
 
@@ -74,7 +75,7 @@ def _short_lengths(tag: bytes) -> list[bytes]:
 
 
 def compile_writers(plan: Plan, prefix: bytes, name: str, owner: object) -> tuple[Writer, Writer]:
-    """A quick writer for small texts, and a tolerant one for any size and any number."""
+    """Return a quick writer for small texts, and a tolerant one for any size and any number."""
     generator = _Generator(name)
     source = generator.source
     parts, commas = _without_commas([_constant(prefix), *generator.parts(plan, "value", 0)])
@@ -128,7 +129,7 @@ class _Generator:
         self._seen_records: set[Fields] = set()
 
     def whole(self, parts: list[Part]) -> tuple[list[str], str]:
-        """Statements, and the expression that then gives the bytes of all the parts."""
+        """Return the statements to run first, and an expression for the bytes of all the parts."""
         parts = self._merged(parts)
         pieces = [part.code for part in parts if isinstance(part, Piece)]
         if len(pieces) < len(parts):
@@ -138,7 +139,7 @@ class _Generator:
         return [], " + ".join(pieces) or "b''"
 
     def parts(self, plan: Plan, value: str, depth: int) -> list[Part]:
-        """`depth` counts the blocks that the code will stand in."""
+        """Generate the code that writes `value`. `depth` is how many blocks enclose that code."""
         if isinstance(plan, Scalar):
             return self._scalar(plan, value)
         if isinstance(plan, Tagged):
@@ -249,7 +250,8 @@ class _Generator:
         is_null = f"({held} := {value}) is None or ({held} := {held}.b0) is None"
         null = self._merged(self.parts(plan.plans[plan.source.null], "None", depth))
         parts = self._merged(self.parts(branch, held, depth))
-        # An expression lets a flat record do without a list. Inside a loop, appending is quicker.
+        # With a conditional expression, a flat record needs no `out` list. Inside a loop, appending
+        # to `out` is quicker.
         if depth == 1 and all(isinstance(part, Piece) for part in null + parts):
             return [Piece(f"({self.whole(null)[1]} if {is_null} else {self.whole(parts)[1]})")]
         absent, present = (indented(self._statements(each)) for each in (null, parts))

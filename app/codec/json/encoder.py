@@ -50,9 +50,10 @@ class _CompiledPath:
         self._decode_full = msgspec.json.Decoder(typed_entries(source, sparse=False)).decode
         self._decode_sparse = msgspec.json.Decoder(typed_entries(source, sparse=True)).decode
         self._quick, self._tolerant = compile_writers(plan, prefix, source.name, owner=self)
-        #: Whether a value in the standard form can pass the limit on nesting.
+        #: Whether the schema allows values that are nested more deeply than MAX_DEPTH.
         self.deep = nesting(source) > MAX_DEPTH
-        #: A null value is a tombstone whatever the schema, so a batch must be searched for one.
+        #: Whether the schema accepts null. A null value must be stored as a tombstone, so such a
+        #: schema's batches are encoded one record at a time.
         self.takes_null = null_of(source) is not NO_DEFAULT
 
     def encode(self, text: bytes) -> Encoded | None:
@@ -77,7 +78,7 @@ class _CompiledPath:
             # so there is none if the decoded records account for all the commas of the text.
             if full and text.count(b",") == commas + 2 * len(keys) - 1:
                 return groups, values
-            # This proof is slower. It is for absent members, and for commas inside strings.
+            # Absent members and commas inside strings spoil that count, so use a slower check.
             return (groups, values) if keeps_every_member(text, msgspec.json.decode(text)) else None
         except _NOT_STANDARD:
             return None
@@ -110,7 +111,7 @@ class Encoder:
         self._frame = frame(schema_id)
         self._compiled: _CompiledPath | None = None
         if compiled and target.root != BYTES:
-            # msgspec refuses a field name with a quote in it, and Python very deep expressions.
+            # msgspec refuses a field name with a quote, and Python refuses very deep expressions.
             with suppress(ValueError, RecursionError, SyntaxError, MemoryError):
                 self._compiled = _CompiledPath(source.root, self._plan, self._frame)
         self.is_compiled = self._compiled is not None
@@ -128,7 +129,7 @@ class Encoder:
     def encode(
         self, text: Raw, path: str, options: ReadOptions, fill: Mapping[str, str] | None = None
     ) -> tuple[bytes, ConversionStats]:
-        """Encode one JSON value. `fill` stands in for top-level members that are null."""
+        """Encode one JSON value. `fill` gives values for null or missing top-level members."""
         with PARSING if len(text) > LARGE_BYTES else _NO_LOCK:
             if compiled := self._compiled:
                 if compiled.deep or len(text) > MAX_ITEMS:
@@ -147,7 +148,7 @@ class Encoder:
         reader, out = Reader(path, options), bytearray(self._frame)
         try:
             datum = reader.read(self.source.root, value)
-            # A number of two characters in an array can take eight bytes.
+            # In an array, the two characters "1," can become an 8-byte double: four times as much.
             write(self._plan, datum, out, 4 * len(text) + MAX_GROWTH_BYTES)
         except RecursionError:
             raise too_deep(path) from None
@@ -167,7 +168,7 @@ def decode_text(text: Raw, path: str) -> tuple[str, ConversionStats]:
 
 
 def _parse(text: Raw, path: str) -> tuple[Any, int]:
-    """The value of a JSON text, and how many halves of surrogate pairs were replaced in it."""
+    """Parse a JSON text, and return its value and the number of unpaired surrogates replaced."""
     check_shape(sent := bytes(text), path)
     mended, replaced = replace_halves(sent)
     if replaced >= MAX_ITEMS:

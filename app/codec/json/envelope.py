@@ -1,4 +1,4 @@
-"""The JSON body of a produce request, around its keys and values."""
+"""Parses the JSON body of a produce request, but leaves its keys and values as raw text."""
 
 import re
 from contextvars import ContextVar
@@ -51,7 +51,7 @@ class Envelope(msgspec.Struct):
     value_schema: Raw = NULL
 
     def schema_of(self, side: str) -> int | str | None:
-        """The id or else the text of the "key" or "value" schema. Only a number is an id."""
+        """Return the id of the "key" or "value" schema if that is a number, or else its text."""
         schema_id = getattr(self, f"{side}_schema_id")
         if isinstance(schema_id, int | float):
             if schema_id != int(schema_id):
@@ -73,7 +73,7 @@ def read_envelope(body: bytes, max_records: int) -> Envelope:
 
 
 def decode_request(body: bytes, type_: type[T], max_records: int = 0) -> T:
-    """Decode a request, with errors in words that quote nothing from it."""
+    """Decode a request. No error message quotes anything from the body."""
     try:
         return _decode(body, type_, max_records)
     except MalformedJson:
@@ -88,7 +88,8 @@ def _decode(body: bytes, type_: type[T], max_records: int) -> T:
         request = msgspec.json.decode(body, type=type_)
         _refuse_losses(body, request)
     except msgspec.ValidationError as error:
-        # These name types and our own members only, since keys and values stay raw.
+        # msgspec's message is safe to show. Keys and values are not decoded, so it names only types
+        # and the envelope's own members.
         raise InvalidEnvelope(f"The body is not a produce request: {error}") from None
     except RecursionError:
         raise InvalidEnvelope(f"The body has more than {MAX_DEPTH} levels of nesting") from None
@@ -117,18 +118,23 @@ _decode_elements = msgspec.json.Decoder(list[Raw]).decode
 
 
 def keeps_every_member(text: bytes, decoded: object) -> bool:
-    """Whether decoding provably lost no member of the text. A lost one takes a comma with it."""
+    """Return True if decoding certainly dropped no member of the text.
+
+    A dropped member would leave the re-encoded JSON with fewer commas than the original.
+    """
     kept = msgspec.json.encode(decoded).count(b",")
     return kept == text.count(b",") and not _ESCAPED_COMMA.search(text)
 
 
 def _refuse_losses(text: bytes | Raw, decoded: object) -> None:
-    """The decoder keeps only the last of repeated members, and skips unknown ones.
+    """Refuse a body from which the decoder may have silently dropped data.
 
-    An unknown member is harmless beside a value. In its place, it may be the value, misnamed.
+    The decoder keeps only the last of repeated members, and skips unknown ones. An unknown member
+    is allowed if the object also has its value. Otherwise it may be the value under a wrong name.
     """
     if isinstance(decoded, list):
-        # Entries are written with no member that was not sent, and nearly always lose none.
+        # Re-encoding the records adds no member, so one count of commas can check them all. This
+        # nearly always succeeds, and saves checking each record.
         if (
             decoded
             and isinstance(decoded[0], SentRecord)

@@ -30,7 +30,7 @@ _NUMERIC = ("int", "long", "float", "double")
 
 
 class _Repeated(str):
-    """Stands in for an object that has different values under one name, and holds that name."""
+    """Replaces an object that repeats a member with different values, and holds that name."""
 
     __slots__ = ()
 
@@ -118,7 +118,8 @@ class Reader:
         if not members.keys() <= type_.fields.keys():
             unknown = [name for name in members if name not in type_.fields]
             self._unknown_members(unknown, f"no such member, since {type_.name} has no such field")
-        # Each `{}` of a wide record costs as much as if all its members had been sent.
+        # Missing members count towards the limit, since filling them in takes as much work as
+        # reading them.
         self._absent += max(0, len(type_.fields) - len(members))
         if self._absent > MAX_ITEMS:
             raise too_many_items(self._root)
@@ -156,9 +157,9 @@ class Reader:
 
 
 def bare_branch(type_: Union, value: object) -> int | None:
-    """The branch for a value that came without a wrapper."""
+    """Choose the union branch for a value that has no wrapper such as `{"string": ...}`."""
     if len(type_.others) == 1:
-        # With nothing to choose from, the branch takes all that it would take outside a union.
+        # The only non-null branch accepts everything that it would accept outside a union.
         # A client can then go on sending the same JSON after a field has become nullable.
         only = type_.branches[type_.others[0]]
         if isinstance(only, Record):

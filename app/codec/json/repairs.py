@@ -1,19 +1,19 @@
-"""Repairs for what real clients write, and the JSON parser would refuse the whole body for."""
+"""Repairs invalid JSON that real clients send, for which the parser would refuse a whole body."""
 
 import re
 from collections.abc import Callable
 
 from app.codec.limits import MAX_ITEMS
 
-# Each pattern passes over all that is in order, and captures the next thing that is not.
+# Each pattern skips valid text, and captures the next token that needs a repair.
 _NON_FINITE = re.compile(rb'(?:[^"ni-]++|"(?:[^"\\]++|\\.)*+"|null|-(?![ni]))*+(-?nan|-?inf)')
 _HALF_A_PAIR = re.compile(
     rb"(?:[^\\]++|\\[^u]|\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\u(?![dD][89a-fA-F]))*+"
     rb"(\\u[0-9a-fA-F]{4})"
 )
 _QUOTED = {b"nan": b'"NaN"', b"-nan": b'"NaN"', b"inf": b'"Infinity"', b"-inf": b'"-Infinity"'}
-#: UTF-8 never has this byte, and the parser passes over it inside a key or value. It takes the
-#: place of the backslash of half a surrogate pair until that key or value is read.
+#: This byte replaces the backslash of an unpaired surrogate's escape until its key or value is
+#: read. It never occurs in UTF-8, and the parser does not look at it inside a raw key or value.
 _MARK = b"\xff"
 _MARKED = re.compile(_MARK + rb"(?=u[dD][89a-fA-F][0-9a-fA-F]{2})")
 
@@ -27,12 +27,12 @@ def repair(body: bytes) -> bytes:
 
 
 def unmarked(text: bytes) -> bytes:
-    """A part of a repaired body, with its halves of surrogate pairs as they were sent."""
+    """Restore the unpaired surrogates in a part of a repaired body to how they were sent."""
     return _MARKED.sub(rb"\\", text)
 
 
 def replace_halves(text: bytes) -> tuple[bytes, int]:
-    """The JSON with U+FFFD for each half of a surrogate pair, marked or not, and their number."""
+    """Replace each unpaired surrogate with U+FFFD. Returns the JSON and the number replaced."""
     return _replace(unmarked(text), _HALF_A_PAIR, lambda _: rb"\ufffd")
 
 

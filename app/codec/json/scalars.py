@@ -1,4 +1,4 @@
-"""The spellings of JSON scalars that each Avro type accepts. None may change a value."""
+"""The JSON forms that each Avro scalar type accepts. No conversion may change a value."""
 
 import math
 import re
@@ -17,7 +17,7 @@ _NUMBER = re.compile(r"[+-]?(?:[0-9]++(?:\.[0-9]*+)?|\.[0-9]++)(?:[eE][+-]?[0-9]
 
 
 class Number(str):
-    """A JSON number with a fraction or exponent, as written. A float would round a long."""
+    """The text of a JSON number with a fraction or exponent. A float could lose a long's digits."""
 
     __slots__ = ()
 

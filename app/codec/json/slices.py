@@ -1,8 +1,8 @@
 """Cuts a body in the usual form into small arrays of records, without parsing it.
 
 Decoding a slice at a time keeps the work in the processor's cache, and its memory small whatever
-the body's size. The cuts are guesses, but the decoder proves them: a slice that starts at a record
-and parses as an array also ends at one.
+the body's size. A pattern finds the cuts, so a cut may fall inside a record. The slice then fails
+to parse as an array, so a wrong cut is always noticed.
 """
 
 import re
@@ -34,7 +34,7 @@ class Sliced(msgspec.Struct, frozen=True):
 
 
 def sliced(body: bytes) -> Sliced | None:
-    """None unless the body is two schema ids and a list of records, with no other member."""
+    """Return None unless the body has exactly two schema ids and a list of records."""
     start, end = body.find(b"[", 0, _MAX_FRAME_BYTES) + 1, body.rfind(b"]")
     first = _FIRST_MEMBER.match(body, start)
     if not (start and first and start < end > len(body) - _MAX_FRAME_BYTES):

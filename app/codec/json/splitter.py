@@ -9,17 +9,17 @@ from app.codec.limits import MAX_ITEMS
 
 # Files that were joined into one stream may each start with a byte order mark.
 _SPACE = re.compile(rb"(?:\s++|%b)*+" % BOM)
-# Up to the next brace, or the quote of a string that has not ended yet.
+# Matches up to the next brace outside a string, or up to the opening quote of an unfinished string.
 _TO_BRACE = re.compile(rb'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
 _STRING_REST = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
-#: Enough for a key and a value at their limits.
+#: A record may hold a key and a value with MAX_ITEMS objects each.
 _MAX_OBJECTS = 2 * MAX_ITEMS
 
 
 class Splitter:
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
-        #: Starts with the object that is under way.
+        #: The bytes not yet returned, starting with the object that is being read.
         self._buffer = bytearray()
         self._at = self._depth = self._objects = 0
         self._in_string = False
@@ -29,7 +29,7 @@ class Splitter:
         return len(self._buffer)
 
     def feed(self, piece: bytes) -> Iterator[bytes]:
-        """The objects that this piece completes."""
+        """Add the next bytes of the stream, and yield the objects that they complete."""
         buffer = self._buffer
         buffer += piece
         while self._depth or self._begin():

@@ -36,7 +36,7 @@ _PRIMITIVES: dict[str, Any] = {
 
 
 def wrapper_labels(union: Union) -> list[tuple[str, int]]:
-    """The labels that the typed wrapper knows, each with the index of its branch."""
+    """Return each name that a union's JSON wrapper may use, with the index of its branch."""
     return [(label, index) for label, index in union.labels.items() if index != union.null]
 
 

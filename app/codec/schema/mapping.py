@@ -1,12 +1,13 @@
-"""Decides whether records can move from the schema that was sent to another, and plans the move.
+"""Plans how records that were sent in one schema are stored in another, if that is safe.
 
-A move must be harmless, and only what this module lists is taken to be. Two things must hold:
+Only the schema changes that this module lists count as safe. Two things must hold:
 
 1. Every field that was sent is stored under its name, with the same value and logical type.
 2. The target accepts all JSON that the source accepts, and reads it with the same meaning. A
    reply names the stored schema's id, and some clients send their next records under that id.
 
-The second is waived for a schema from outside the subject, whose records would else be refused.
+The second rule does not apply to a `foreign` source, which is a schema that is not a version of
+the target's subject. Its records would otherwise be refused.
 """
 
 import re
@@ -36,7 +37,7 @@ _ROOT = "value"
 
 
 def plan_mapping(source: Schema, target: Schema, *, foreign: bool) -> Plan:
-    """Raises Unmappable, with the field at fault, unless the move is harmless."""
+    """Plan the conversion. If it is not safe, raise Unmappable with the field at fault."""
     same = source.shape == target.shape
     return _Planner(foreign=foreign).checked_plan(source.root, source.root if same else target.root)
 
@@ -129,7 +130,7 @@ class _Planner:
         return plan
 
     def _scope(self, path: str) -> str:
-        """Records share a plan within one scope. Here the path makes no difference."""
+        """Return the part of a cached plan's key that depends on the path. Only replay has one."""
         return ""
 
     def _new_field(self, field: Field, path: str) -> bytes:
@@ -173,7 +174,7 @@ class _ReplayPlanner(_Planner):
         return path if any(faulty.startswith(path) for faulty in self._faulty) else ""
 
     def _new_field(self, field: Field, path: str) -> bytes:
-        # The value may have this member, and is refused later if it needs it and has not.
+        # A new field needs no default here. A value that lacks it is refused when it is read.
         return b""
 
     def _check_defaults(self, sent: Field, stored: Field, plan: Plan, path: str) -> None:
@@ -199,10 +200,11 @@ def _default_bytes(plan: Plan, datum: Datum, path: str) -> bytes:
 
 
 def _is_read_alike(source: Type, union: Union, target: Union) -> bool:
-    """Whether `target` gives each JSON value of `source` to the branch that stands for its own."""
+    """Whether `target` reads each JSON value of `source` into the corresponding branch."""
     if source == NULL:
         return True
-    # A further branch could claim a value that comes without a wrapper, such as "3" for an int.
+    # An added branch could capture a value without a wrapper: a string branch would take "3", which
+    # was read as an int before.
     if len(union.others) != len(target.others):
         return False
     for at, index in zip(union.others, target.others, strict=True):
@@ -211,7 +213,7 @@ def _is_read_alike(source: Type, union: Union, target: Union) -> bool:
         if source is union and any(target.branch_named(label) != index for label in labels):
             return False
         if len(union.others) > 1:
-            # So could a branch that has grown.
+            # An enum's new symbol could likewise capture a value from another branch.
             if isinstance(sent, Enum) and getattr(stored, "symbols", {}).keys() - sent.symbols:
                 return False
         elif isinstance(sent, Record):
@@ -219,7 +221,7 @@ def _is_read_alike(source: Type, union: Union, target: Union) -> bool:
             known = union.labels if source is union else {}
             if (target.labels.keys() - known) & sent.fields.keys():
                 return False
-    # The keys of a map can always look like one.
+    # A map without a wrapper can always be mistaken for a wrapper, since it may have any key.
     return not isinstance(source, Map)
 
 

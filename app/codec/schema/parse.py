@@ -138,7 +138,7 @@ class _Builder:
         record = self._named[name] = Record(name, logical)
         self.shape.append([[f.name, _logical(f), f.has_default, f.default] for f in source.fields])
         for member in source.fields:
-            # Encoding refuses a lone surrogate, which no reply or log line could carry.
+            # This raises for an unpaired surrogate, which could not be put in a reply or a log.
             member.name.encode()
             field = Field(member.name, self.build(member.type), _logical(member))
             record.fields[member.name] = field
@@ -159,7 +159,7 @@ class _DefaultReader(Reader):
         self._unsettled = unsettled
 
     def settle(self, field: Field) -> None:
-        """A default that does not fit, or needs itself, counts as none."""
+        """Set a field's default. One that is invalid or refers to itself is treated as absent."""
         written = self._unsettled.pop(field, NO_DEFAULT)
         if written is not NO_DEFAULT:
             text = json.dumps(written, ensure_ascii=False).encode()

@@ -64,7 +64,7 @@ class Field:
     default: Datum = NO_DEFAULT
 
     def for_null(self, *, present: bool) -> Datum:
-        """The datum for a member that is null or is not present, or else NO_DEFAULT."""
+        """Return the datum for a null (`present`) or missing member, or else NO_DEFAULT."""
         null = null_of(self.type)
         prefers_null = self.default is NO_DEFAULT or (present and null is not NO_DEFAULT)
         return null if prefers_null else self.default
@@ -90,12 +90,17 @@ class Union:
         self.others = [index for index in range(len(branches)) if index != self.null]
         short = [branch.name.rpartition(".")[2] for branch in branches]
         uses = Counter(short)
-        #: What a JSON wrapper may call each branch. A short name that two share names neither.
+        #: Maps the names that a JSON wrapper may use to branch indexes. A short name is left out if
+        #: two branches share it.
         self.labels = {name: index for index, name in enumerate(short) if uses[name] == 1}
         self.labels.update({branch.name: index for index, branch in enumerate(branches)})
 
     def branch_named(self, label: str) -> int | None:
-        """The branch that a JSON wrapper names. A lone number also answers to narrower names."""
+        """Return the index of the branch that a JSON wrapper names.
+
+        If the only non-null branch is a number, a narrower type's name also selects it. For
+        example, "int" selects a long.
+        """
         if len(self.others) == 1 and (label, self.branches[self.others[0]].name) in PROMOTIONS:
             return self.others[0]
         return self.labels.get(label)
@@ -137,7 +142,7 @@ def nesting(type_: Type, known: dict[Type, float] | None = None) -> float:
 
 
 def fixed_size(type_: Type, known: dict[Type, int | None]) -> int | None:
-    """The size of every value of a type for which any bytes of that size are valid."""
+    """Return a type's size if all its values have that size and any such bytes are valid."""
     if isinstance(type_, Primitive):
         return {"null": 0, "float": 4, "double": 8}.get(type_.name)
     if isinstance(type_, Fixed):
