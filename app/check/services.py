@@ -1,7 +1,8 @@
 """Tries everything that the gateway depends on, and says what to fix. It writes nothing."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from app.auth import Verifier
 from app.check.auth import check_key_sources

@@ -1,13 +1,13 @@
 """The `auth` section, and `resourceConfig`, which chooses between its two modes."""
 
-from collections.abc import Mapping
-
 from cryptography.exceptions import UnsupportedAlgorithm
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
+from msgspec.structs import replace
 
 from app.config.document import Section
 from app.config.errors import ConfigError
 from app.config.public_keys import public_key_der, signing_algorithm
+from app.config.reader import Environ, read_section, read_values
 from app.config.rules import RuleReader
 from app.config.settings import AuthSettings, ProviderSettings
 from app.config.stores import open_pkcs12
@@ -18,36 +18,23 @@ _HEADER_MODE = "org.radarbase.gateway.inject.EcdsaJwtEnhancerFactory"
 _MAX_PROVIDERS = 100
 
 
-def read_auth(
-    section: Section, resource_config: Value | None, environ: Mapping[str, str]
-) -> AuthSettings:
-    default = AuthSettings()
-    urls = [value.url().geturl() for value in section.values("publicKeyUrls")]
-    if portal := section.value("managementPortalUrl"):
-        urls.insert(0, portal.base_url().geturl() + "/oauth/token_key")
+def read_auth(section: Section, resource_config: Value | None, environ: Environ) -> AuthSettings:
+    portal = section.value("managementPortalUrl")
+    portal_urls = [portal.base_url().geturl() + "/oauth/token_key"] if portal else []
     keys = _listed_keys(section.section("publicKeys"))
     keys += _stored_keys(section.section("keyStore"), environ)
     rule_reader = RuleReader()
-    settings = AuthSettings(
-        resource_name=section.get("resourceName", Value.word, default.resource_name),
-        issuers=tuple(value.word() for value in section.values("issuer")),
-        check_source_id=section.get("checkSourceId", Value.boolean, default.check_source_id),
-        authorize_list_topics=section.get(
-            "authorizeListTopics", Value.boolean, default.authorize_list_topics
-        ),
-        leeway_s=section.get("leeway", lambda v: v.number(0, 3600), default.leeway_s),
-        allow_cookie=section.get("allowCookie", Value.boolean, default.allow_cookie),
+    providers = section.sections("providers", _MAX_PROVIDERS)
+    settings = read_section(
+        section,
+        AuthSettings,
+        environ,
         project_from_header=_is_header_mode(resource_config),
-        key_urls=tuple(dict.fromkeys(urls)),
         static_keys=tuple(dict.fromkeys(keys)),
         rules=rule_reader.read(section),
-        report_only=section.get("reportOnly", Value.boolean, default.report_only),
-        providers=tuple(
-            _read_provider(each, rule_reader)
-            for each in section.sections("providers", _MAX_PROVIDERS)
-        ),
+        providers=tuple(_read_provider(each, rule_reader) for each in providers),
     )
-    section.close()
+    settings = replace(settings, key_urls=tuple(dict.fromkeys([*portal_urls, *settings.key_urls])))
     _check_issuers(settings)
     if settings.report_only:
         section.warnings.append(
@@ -64,21 +51,21 @@ def read_auth(
 
 
 def _read_provider(section: Section, rule_reader: RuleReader) -> ProviderSettings:
-    issuer, audiences = section.value("issuer"), section.values("audience")
-    keys_url = section.get("keysUrl", lambda value: value.url().geturl(), None)
     rules = rule_reader.read(section)
-    section.close()
-    if not (issuer and audiences and rules):
-        missing = "rules" if issuer and audiences else "audience" if issuer else "issuer"
+    stated = read_values(section, ProviderSettings, environ={})
+    required = {"issuer": stated.get("issuer"), "audience": stated.get("audiences"), "rules": rules}
+    if missing := [key for key, value in required.items() if not value]:
         place = f"in the provider on line {section.line}"
-        raise ConfigError(f"{section.name}.{missing} is missing ({place})")
-    if keys_url is None and "@" in issuer.base_url().netloc:
+        raise ConfigError(f"{section.name}.{missing[0]} is missing ({place})")
+    provider = ProviderSettings(rules=rules, **stated)
+    issuer = Value(f"{section.name}.issuer", provider.issuer)
+    if provider.keys_url is None and "@" in issuer.base_url().netloc:
         raise issuer.error("must be the iss claim of the tokens, with no credentials")
-    return ProviderSettings(issuer.word(), tuple(v.word() for v in audiences), rules, keys_url)
+    return provider
 
 
 def _check_issuers(settings: AuthSettings) -> None:
-    """Each token must belong to RADAR or to one provider, beyond doubt."""
+    """Refuse settings under which a token could belong to two issuers, or none could be taken."""
     radar_keys = "auth.managementPortalUrl, auth.publicKeyUrls, auth.publicKeys or auth.keyStore"
     if not settings.accepts_radar and not settings.providers:
         raise ConfigError(f"auth needs a source of keys: set auth.providers, {radar_keys}")
@@ -120,7 +107,7 @@ def _listed_keys(section: Section) -> list[bytes]:
     return keys
 
 
-def _stored_keys(section: Section, environ: Mapping[str, str]) -> list[bytes]:
+def _stored_keys(section: Section, environ: Environ) -> list[bytes]:
     path, alias, password = (section.value(key) for key in ("path", "alias", "password"))
     section.close()
     if path is None:

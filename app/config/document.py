@@ -6,9 +6,8 @@ so aliases cannot expand, and YAML's guesses at types play no part.
 
 import difflib
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TypeVar
 
 import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
@@ -16,14 +15,11 @@ from yaml import MappingNode, Node, ScalarNode, SequenceNode
 from app.config.errors import ConfigError
 from app.config.values import MAX_FILE_BYTES, Value
 
-T = TypeVar("T")
-D = TypeVar("D")
-
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _NAME = re.compile(r"[\w.-]{1,100}")
 TOPIC_PATTERN = re.compile(r"[A-Za-z0-9._*?-]{1,249}")
 _MAX_MERGES = 32
-#: Each entry may be an alias of one long value.
+#: Lists are bounded because each entry can be an alias that repeats one long value.
 _MAX_ENTRIES = 200
 #: Text that is copied from a web page or a chat has these, and YAML takes them for letters.
 _ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u3000]"
@@ -97,7 +93,7 @@ def _scalar(name: str, node: Node) -> Value:
 
 
 class Section:
-    """A mapping of the file. Null counts as absent. `close` refuses the keys nobody asked for.
+    """A mapping of the file. Null counts as absent. `close` refuses any key that was not read.
 
     A `strict` section refuses an entry that is null or repeated.
     """
@@ -139,7 +135,8 @@ class Section:
                 continue
             is_bare = node.flow_style and _is_null(value) and not value.value
             if is_bare or not isinstance(key, ScalarNode) or not self._keys.fullmatch(key.value):
-                # Not quoted: `password:secret` is a key, and so is the end of `{password: a,b}`.
+                # The message leaves the key out, since it can be a secret: YAML takes
+                # `password:secret` for a key, and also the `b` of `{password: a,b}`.
                 has_odd_space = isinstance(key, ScalarNode) and re.search(_ODD_SPACE, key.value)
                 cause = "; it has a no-break space" if has_odd_space else ""
                 raise ConfigError(f"{where}: line {line} is not of the form `name: value`{cause}")
@@ -195,10 +192,6 @@ class Section:
     def value(self, key: str) -> Value | None:
         node = self._take(key)
         return None if node is None else _scalar(self._name_of(key), node)
-
-    def get(self, key: str, convert: Callable[[Value], T], default: D) -> T | D:
-        value = self.value(key)
-        return default if value is None else convert(value)
 
     def values(self, key: str) -> list[Value]:
         """The items of a list. A single value is a list of one."""

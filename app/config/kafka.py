@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from app.config.document import Section
 from app.config.properties import read_properties
+from app.config.reader import read_values
 from app.config.security import translate_security
 from app.config.settings import KafkaSettings
 from app.config.stores import certificate_expiry_epoch_s
@@ -20,14 +21,14 @@ _DEFAULT_METADATA_TIMEOUT_MS = 6000
 _DEFAULT_BACKOFF_MAX_MS = 1000
 _MAX_COMPRESSION_LEVELS = {"gzip": 9, "lz4": 12, "zstd": 12}
 
-#: Property: the values that mean what we need, ours first, and what any other would break.
+#: For each property: the values that are allowed, of which we set the first, and the reason.
 _FIXED = {
     "acks": (("all", "-1"), "a 200 means that all in-sync replicas have the records"),
     "enable.idempotence": (("true",), "retries would repeat and reorder records"),
     "partitioner": (("murmur2_random",), "keys must land where Java's producer puts them"),
     "allow.auto.create.topics": (("false",), "the gateway never creates a topic"),
 }
-#: Likewise, for properties whose default is already right.
+#: The same for properties that we need not set, because librdkafka's default is right.
 _DEFAULT_ONLY = {
     "delivery.report.only.error": (("false",), "a 200 waits for every acknowledgement"),
     "queuing.strategy": (("fifo",), "records keep their order"),
@@ -50,7 +51,7 @@ _JAVA_ONLY = re.compile(
     r"|auto\.include\.jmx\.reporter|partitioner\.(adaptive|availability)\..*"
 )
 _NUMERIC = re.compile(r".*\.(ms|bytes|kbytes|size|memory|messages|per\.connection)|retries")
-#: The lowest value that librdkafka takes, which means what Java means by anything lower.
+#: librdkafka's minimums. Java's lower values, such as -1, mean the same and are raised to them.
 _FLOORS = {
     "socket.send.buffer.bytes": 0,
     "socket.receive.buffer.bytes": 0,
@@ -73,9 +74,8 @@ def read_kafka(section: Section, environ: Mapping[str, str]) -> KafkaSettings:
     warnings = section.warnings
     producer = read_properties(section.section("producer"), environ, "KAFKA_PRODUCER_")
     admin = read_properties(section.section("admin"), environ, "KAFKA_ADMIN_")
-    producers = section.get("producers", lambda v: v.integer(1, 256), None)
     section.ignore("poolSize", "kafka.producers sets the number of producer processes")
-    section.close()
+    stated = read_values(section, KafkaSettings, environ)
 
     producer, admin = _screened(producer, warnings), _screened(admin, warnings)
     admin = _inherited(producer, admin) | admin
@@ -105,9 +105,9 @@ def read_kafka(section: Section, environ: Mapping[str, str]) -> KafkaSettings:
         producer=producer_texts,
         admin=admin_texts,
         certificate_expiry_epoch_s=certificate_expiry_epoch_s(producer_texts, admin_texts),
-        producers=producers,
         delivery_timeout_s=delivery_ms / 1000,
         metadata_timeout_s=metadata_timeout_ms / 1000,
+        **stated,
     )
 
 

@@ -1,34 +1,27 @@
 """A `quotas` section, as it appears at the top of the file and inside a rule."""
 
 import math
-from dataclasses import dataclass
+from typing import Annotated
 
-from app.config.document import Section
+from app.config.reader import Setting, SettingsStruct
 from app.config.values import Value
 
 _MAX_PER_MINUTE = 2**53
+#: None means that the section does not set the limit. `math.inf` means that there is none.
+Limit = int | float | None
 
 
-@dataclass(frozen=True, slots=True)
-class Quota:
-    """None means that the section does not set the limit. `math.inf` means that there is none."""
+def _limit(value: Value) -> float:
+    return math.inf if value.word().lower() == "unlimited" else value.integer(1, _MAX_PER_MINUTE)
 
-    records_per_minute: float | None = None
-    bytes_per_minute: float | None = None
+
+class Quota(SettingsStruct, frozen=True):
+    records_per_minute: Annotated[
+        Limit, Setting("recordsPerMinute", _limit, "QUOTAS_RECORDS_PER_MINUTE")
+    ] = None
+    bytes_per_minute: Annotated[
+        Limit, Setting("bytesPerMinute", _limit, "QUOTAS_BYTES_PER_MINUTE")
+    ] = None
 
 
 DEFAULT_QUOTA = Quota(records_per_minute=2_000_000, bytes_per_minute=2 * 1024**3)
-
-
-def read_quota(section: Section) -> Quota | None:
-    """Return None if the section sets neither limit."""
-    quota = Quota(
-        records_per_minute=section.get("recordsPerMinute", read_limit, None),
-        bytes_per_minute=section.get("bytesPerMinute", read_limit, None),
-    )
-    section.close()
-    return None if quota == Quota() else quota
-
-
-def read_limit(value: Value) -> float:
-    return math.inf if value.word().lower() == "unlimited" else value.integer(1, _MAX_PER_MINUTE)

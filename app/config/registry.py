@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from urllib.parse import unquote
 
 from app.config.document import Section
@@ -18,9 +17,7 @@ _HARMLESS = {"basic.auth.credentials.source", "ssl.protocol", "ssl.enabled.proto
 _SECURITY = re.compile(r"(^|\.)(ssl|sasl|auth|bearer|security|proxy|rule)\.")
 
 
-def read_registry(
-    section: Section, refresh: Value | None, environ: Mapping[str, str]
-) -> RegistrySettings:
+def read_registry(section: Section, environ: Mapping[str, str]) -> RegistrySettings:
     written = read_properties(section, environ, "KAFKA_SERIALIZATION_")
     addresses = written.pop(_PREFIX + "url", None)
     if addresses is None:
@@ -64,7 +61,7 @@ def read_registry(
             section.warnings.append(
                 value.ignored("the gateway's registry client has no use for it")
             )
-    return replace(settings, refresh_s=refresh.number(0.1, 86400)) if refresh else settings
+    return settings
 
 
 def _urls(addresses: Value) -> tuple[tuple[str, ...], tuple[str, str] | None]:

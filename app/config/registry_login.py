@@ -4,7 +4,6 @@ Each reader removes the properties that it has used.
 """
 
 import re
-from dataclasses import replace
 
 from cryptography import x509
 from cryptography.hazmat.primitives.serialization import (
@@ -13,6 +12,7 @@ from cryptography.hazmat.primitives.serialization import (
     PrivateFormat,
     load_pem_private_key,
 )
+from msgspec.structs import replace
 
 from app.config.errors import ConfigError
 from app.config.settings import BearerSettings, OAuthClient, RegistrySettings

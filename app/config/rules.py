@@ -6,11 +6,14 @@ repeated entry is an error here, though elsewhere in the file it is not.
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from typing import Annotated
+
+from msgspec import field
 
 from app.config.document import TOPIC_PATTERN, Section
 from app.config.errors import ConfigError
-from app.config.quota import Quota, read_quota
+from app.config.quota import Quota
+from app.config.reader import Setting, SettingsStruct, read_values
 from app.config.values import Value
 
 MAX_RULES = 1000
@@ -21,15 +24,20 @@ _CLAIM_NAME = re.compile(r"(?!\.)[^\s{}]{1,300}(?<![.:])")
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
-@dataclass(frozen=True, slots=True)
-class AccessRule:
+def _pattern(value: Value) -> str:
+    if not TOPIC_PATTERN.fullmatch(value.word()):
+        raise value.error("must be one topic name, in which * and ? are the only wildcards")
+    return value.word()
+
+
+class AccessRule(SettingsStruct, frozen=True):
     #: Its place in the file, such as `auth.rules[0] (line 12)`.
     name: str
     #: Each claim's name, with the value that the claim must be or hold.
     when: Mapping[str, str]
     #: Topic names, with `*` and `?` as wildcards.
-    topics: tuple[str, ...]
-    #: Each field of the stored key with its template: fixed text and claim names in turn.
+    topics: Annotated[tuple[str, ...], Setting("topics", _pattern)]
+    #: Each field of the stored key with its template: fixed text alternating with claim names.
     key: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     quota: Quota | None = None
 
@@ -57,32 +65,27 @@ class RuleReader:
 
 def _read_rule(section: Section) -> AccessRule:
     when, key = section.mapping("when", _CLAIM_NAME), section.mapping("key", _CLAIM_NAME)
-    topics, quota = section.values("topics"), read_quota(section.section("quotas"))
-    section.close()
+    # The QUOTAS_* variables do not override a rule's own quota.
+    limits = read_values(section.section("quotas"), Quota, environ={})
+    stated = read_values(section, AccessRule, environ={})
     if when is None:
         raise ConfigError(f"{section.name}.when is missing; write `when: {{}}` for every token")
-    if not topics:
+    if "topics" not in stated:
         raise ConfigError(f'{section.name}.topics is missing; write `topics: ["*"]` for all')
     if key == {}:
         raise ConfigError(f"{section.name}.key names no field")
     return AccessRule(
-        f"{section.name} (line {section.line})",
-        {claim: _text(value) for claim, value in when.items()},
-        tuple(map(_pattern, topics)),
-        {name: _template(name, value) for name, value in (key or {}).items()},
-        quota,
+        name=f"{section.name} (line {section.line})",
+        when={claim: _text(value) for claim, value in when.items()},
+        key={name: _template(name, value) for name, value in (key or {}).items()},
+        quota=Quota(**limits) if limits else None,
+        **stated,
     )
 
 
 def _text(value: Value) -> str:
     if len(value.text) > _MAX_TEXT_CHARS:
         raise value.error(f"is longer than {_MAX_TEXT_CHARS} characters")
-    return value.word()
-
-
-def _pattern(value: Value) -> str:
-    if not TOPIC_PATTERN.fullmatch(value.word()):
-        raise value.error("must be one topic name, in which * and ? are the only wildcards")
     return value.word()
 
 

@@ -1,63 +1,105 @@
-"""The gateway's settings as frozen values. The defaults here are the documented ones."""
+"""The gateway's settings as frozen values, each with its name in the file, range and default."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
+from typing import Annotated
 
+from msgspec import Meta
+
+from app.config.addresses import host_and_port, listen_url, origin_of, own_origin, own_url
 from app.config.quota import DEFAULT_QUOTA, Quota
+from app.config.reader import SECRET, Setting, SettingsStruct
 from app.config.rules import AccessRule
+from app.config.values import Value
+
+Address = tuple[str, int]
+Count = Annotated[int, Meta(ge=1)]
+Timeout = Annotated[float, Meta(ge=0.1, le=3600)]
+
+_LOOPBACK = ("127.0.0.1", 8091)
 
 
-@dataclass(frozen=True, slots=True)
-class ServerSettings:
-    host: str = "0.0.0.0"
-    port: int = 8090
-    #: The path of `baseUri` without its trailing slash: "/kafka", or "" for the root.
-    prefix: str = "/kafka"
-    max_request_bytes: int = 24 * 1024 * 1024
-    max_records: int = 200_000
+def _url(value: Value) -> str:
+    return value.url().geturl()
+
+
+def _issuer_url(value: Value) -> str:
+    """Check the URL but keep its trailing slash, as the provider's tokens have it."""
+    value.base_url()
+    return value.word()
+
+
+def _scope(value: Value) -> str:
+    return " ".join(dict.fromkeys(["openid", *value.text.split()]))
+
+
+def _topic_name(value: Value) -> str:
+    if not re.fullmatch(r"(?!\.\.?$)[A-Za-z0-9._-]{1,249}", value.word()):
+        raise value.error("must be a Kafka topic name: up to 249 letters, digits, ., _ or -")
+    return value.word()
+
+
+def _choice(key: str, *, false: str, true: str) -> Setting:
+    """A switch that is written as one of two words."""
+
+    def parse(value: Value) -> bool:
+        if value.word().lower() not in (false, true):
+            raise value.error(f"must be {false} or {true}")
+        return value.word().lower() == true
+
+    return Setting(key, parse)
+
+
+class ServerSettings(SettingsStruct, frozen=True):
+    host: Annotated[str, Setting("baseUri", lambda uri: listen_url(uri).hostname)] = "0.0.0.0"
+    port: Annotated[int, Setting("baseUri", lambda uri: listen_url(uri).port or 80)] = 8090
+    #: The path without its trailing slash, so "" for the root.
+    prefix: Annotated[str, Setting("baseUri", lambda uri: listen_url(uri).path)] = "/kafka"
+    max_request_bytes: Annotated[Count, Setting("maxRequestSize")] = 24 * 1024 * 1024
+    max_records: Annotated[Count, Setting("maxRecords")] = 200_000
     #: It can only shorten the gateway's own deadline for a reply.
-    request_timeout_s: float = 30.0
+    request_timeout_s: Annotated[Timeout, Setting("requestTimeout")] = 30.0
     #: With None, an upload is taken for as long as it makes progress.
-    upload_timeout_s: float | None = None
-    #: The most threads in each web worker. One starts only when a request finds none free.
-    threads: int = 1536
-    cors_origins: tuple[str, ...] = ()
-    metrics_address: tuple[str, int] | None = None
+    upload_timeout_s: Annotated[Timeout | None, Setting("uploadTimeout")] = None
+    #: The most threads in each web worker. The minimum leaves some free for health checks.
+    threads: Annotated[int, Meta(ge=8, le=8192), Setting("threads")] = 1536
+    cors_origins: Annotated[
+        tuple[str, ...], Setting("corsOrigins", origin_of, has_commas=True)
+    ] = ()
+    metrics_address: Annotated[Address | None, Setting("metricsAddress", host_and_port)] = None
     #: Run every check on mirrored traffic, store nothing, and refuse every post.
-    rehearsal: bool = False
+    rehearsal: Annotated[bool, Setting("rehearsal", variable="SERVER_REHEARSAL")] = False
 
 
-@dataclass(frozen=True, slots=True)
-class ProviderSettings:
+class ProviderSettings(SettingsStruct, frozen=True):
     """An identity provider other than RADAR's."""
 
     #: The exact `iss` claim of its tokens.
-    issuer: str
-    audiences: tuple[str, ...]
+    issuer: Annotated[str, Setting("issuer")]
+    audiences: Annotated[tuple[str, ...], Setting("audience")]
     rules: tuple[AccessRule, ...]
     #: None means that OpenID discovery finds the keys.
-    keys_url: str | None = field(default=None, repr=False)
+    keys_url: Annotated[str | None, Setting("keysUrl", _url), SECRET] = None
 
 
-@dataclass(frozen=True, slots=True)
-class AuthSettings:
-    resource_name: str = "res_gateway"
-    issuers: tuple[str, ...] = ()
-    check_source_id: bool = True
-    authorize_list_topics: bool = True
-    leeway_s: float = 30.0
-    allow_cookie: bool = False
+class AuthSettings(SettingsStruct, frozen=True):
+    resource_name: Annotated[str, Setting("resourceName")] = "res_gateway"
+    issuers: Annotated[tuple[str, ...], Setting("issuer")] = ()
+    check_source_id: Annotated[bool, Setting("checkSourceId")] = True
+    authorize_list_topics: Annotated[bool, Setting("authorizeListTopics")] = True
+    leeway_s: Annotated[float, Meta(ge=0, le=3600), Setting("leeway")] = 30.0
+    allow_cookie: Annotated[bool, Setting("allowCookie")] = False
     #: `EcdsaJwtEnhancerFactory` mode: the RADAR-Project header names the caller's project.
     project_from_header: bool = False
-    #: Complete URLs of key sets, ManagementPortal's `token_key` among them.
-    key_urls: tuple[str, ...] = field(default=(), repr=False)
+    #: Complete URLs of key sets. ManagementPortal's `token_key` is put in front of them.
+    key_urls: Annotated[tuple[str, ...], Setting("publicKeyUrls", _url), SECRET] = ()
     #: DER SubjectPublicKeyInfo of `publicKeys` and of the key store's certificate.
-    static_keys: tuple[bytes, ...] = field(default=(), repr=False)
+    static_keys: Annotated[tuple[bytes, ...], SECRET] = ()
     #: The rules for RADAR's tokens. Without any, those may write to every topic.
     rules: tuple[AccessRule, ...] = ()
     #: Log and count what `rules` would refuse, and let it through.
-    report_only: bool = False
+    report_only: Annotated[bool, Setting("reportOnly")] = False
     providers: tuple[ProviderSettings, ...] = ()
 
     @property
@@ -65,93 +107,91 @@ class AuthSettings:
         return bool(self.key_urls or self.static_keys)
 
 
-@dataclass(frozen=True, slots=True)
-class KafkaSettings:
+class KafkaSettings(SettingsStruct, frozen=True):
     #: Complete librdkafka properties for each client.
-    producer: Mapping[str, str] = field(repr=False)
-    admin: Mapping[str, str] = field(repr=False)
-    #: Producer processes; None sizes the pool from the usable CPUs.
-    producers: int | None = None
-    delivery_timeout_s: float = 120.0
-    metadata_timeout_s: float = 6.0
+    producer: Annotated[Mapping[str, str], SECRET]
+    admin: Annotated[Mapping[str, str], SECRET]
+    delivery_timeout_s: float
+    metadata_timeout_s: float
     #: When the first of the clients' TLS certificates expires, if they have any.
-    certificate_expiry_epoch_s: float | None = None
+    certificate_expiry_epoch_s: float | None
+    #: Producer processes; None sizes the pool from the usable CPUs.
+    producers: Annotated[Annotated[int, Meta(ge=1, le=256)] | None, Setting("producers")] = None
 
 
-@dataclass(frozen=True, slots=True)
-class OAuthClient:
-    token_url: str = field(repr=False)
+class OAuthClient(SettingsStruct, frozen=True):
+    token_url: Annotated[str, SECRET]
     client_id: str
-    secret: str = field(repr=False)
+    secret: Annotated[str, SECRET]
     scope: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class BearerSettings:
+class BearerSettings(SettingsStruct, frozen=True):
     #: A fixed token, or the client that fetches one.
-    login: str | OAuthClient = field(repr=False)
+    login: Annotated[str | OAuthClient, SECRET]
     #: Further headers for each request to the registry.
     headers: Mapping[str, str]
 
 
-@dataclass(frozen=True, slots=True)
-class RegistrySettings:
+class RegistrySettings(SettingsStruct, frozen=True):
     #: Base URLs with no trailing slash and no credentials, tried in order.
     urls: tuple[str, ...]
-    credentials: tuple[str, str] | None = field(default=None, repr=False)
+    credentials: Annotated[tuple[str, str] | None, SECRET] = None
     #: A PEM file of the authorities to trust; None uses the default ones.
     ca_file: str | None = None
-    refresh_s: float = 30.0
+    refresh_s: Annotated[float, Meta(ge=0.1, le=86400), Setting("schemaRefresh")] = 30.0
     #: Takes the place of `ca_file` for a trust store that is inline or in PKCS#12 form.
-    ca_pem: str | None = field(default=None, repr=False)
+    ca_pem: Annotated[str | None, SECRET] = None
     #: The gateway's private key, followed by its chain of certificates.
-    client_pem: bytes | None = field(default=None, repr=False)
+    client_pem: Annotated[bytes | None, SECRET] = None
     bearer: BearerSettings | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class RetrySettings:
-    window_s: float = 3600.0
+class RetrySettings(SettingsStruct, frozen=True):
+    window_s: Annotated[
+        float, Meta(ge=1, le=7 * 86400), Setting("window", variable="RETRIES_WINDOW")
+    ] = 3600.0
     #: Treat the body's digest as the Idempotency-Key of a request that sends none.
-    key_from_body: bool = False
+    key_from_body: Annotated[bool, Setting("keyFromBody", variable="RETRIES_KEY_FROM_BODY")] = False
 
 
-@dataclass(frozen=True, slots=True)
-class QuarantineSettings:
-    topic: str | None = None
-    #: Whether a 200 may rest on a topic whose entries Kafka deletes after a time or a size.
-    accept_expiry: bool = False
+class QuarantineSettings(SettingsStruct, frozen=True):
+    topic: Annotated[str | None, Setting("topic", _topic_name, "QUARANTINE_TOPIC")] = None
+    #: Whether to use a topic whose entries Kafka deletes after a time or a size.
+    accept_expiry: Annotated[
+        bool, Setting("acceptExpiry", variable="QUARANTINE_ACCEPT_EXPIRY", only_with="topic")
+    ] = False
 
 
-@dataclass(frozen=True, slots=True)
-class TopicSettings:
+class TopicSettings(SettingsStruct, frozen=True):
     #: Drop members that the schema lacks and bytes after a binary value, rather than refuse them.
-    drop_unknown: bool = False
+    drop_unknown: Annotated[bool, _choice("unknownMembers", false="refuse", true="drop")] = False
     #: Keys are plain UTF-8 with no frame.
-    string_keys: bool = False
-    tombstones: bool = False
+    string_keys: Annotated[bool, _choice("key", false="avro", true="string")] = False
+    tombstones: Annotated[bool, Setting("tombstones")] = False
 
 
-@dataclass(frozen=True, slots=True)
-class OidcSettings:
-    issuer: str
-    client_id: str
-    #: None for a public client.
-    client_secret: str | None = field(repr=False)
-    scope: str
+class OidcSettings(SettingsStruct, frozen=True):
+    issuer: Annotated[str, Setting("issuer", _issuer_url, "CONSOLE_OIDC_ISSUER")]
+    client_id: Annotated[str, Setting("clientId", variable="CONSOLE_OIDC_CLIENT_ID")]
+    #: None for a public client. Spaces around it are kept.
+    client_secret: Annotated[
+        str | None,
+        Setting("clientSecret", lambda secret: secret.text, "CONSOLE_OIDC_CLIENT_SECRET"),
+        SECRET,
+    ] = None
+    scope: Annotated[str, Setting("scope", _scope, "CONSOLE_OIDC_SCOPE")] = "openid profile"
 
 
-@dataclass(frozen=True, slots=True)
-class ConsoleSettings:
-    address: tuple[str, int] = ("127.0.0.1", 8091)
+class ConsoleSettings(SettingsStruct, frozen=True):
+    address: Annotated[Address, Setting("address", host_and_port, "CONSOLE_ADDRESS")] = _LOOPBACK
     #: The scheme, host and port of `console.url`, and its path without a trailing slash.
-    origin: str | None = None
-    prefix: str = ""
+    origin: Annotated[str | None, Setting("url", own_origin, "CONSOLE_URL")] = None
+    prefix: Annotated[str, Setting("url", lambda url: own_url(url).path, "CONSOLE_URL")] = ""
     oidc: OidcSettings | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Settings:
+class Settings(SettingsStruct, frozen=True):
     server: ServerSettings
     auth: AuthSettings
     kafka: KafkaSettings
@@ -160,7 +200,8 @@ class Settings:
     #: For each sender that is not a client, where no rule sets its own.
     quotas: Quota = DEFAULT_QUOTA
     quarantine: QuarantineSettings = QuarantineSettings()
-    records_activity: bool = True
+    #: From the `activity` section, whose only setting this is.
+    records_activity: Annotated[bool, Setting("enabled", variable="ACTIVITY_ENABLED")] = True
     console: ConsoleSettings = ConsoleSettings()
     #: Each pattern of topic names with the fields of `TopicSettings` that it sets, in file order.
     topics: tuple[tuple[str, Mapping[str, bool]], ...] = ()

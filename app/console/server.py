@@ -5,11 +5,11 @@ import secrets
 import socket
 import threading
 import time
-from dataclasses import replace
 
 import click
 from flask import Flask
 from gunicorn.app.base import BaseApplication
+from msgspec.structs import replace
 
 from app.config import Settings
 from app.console.copies import LocalCaches

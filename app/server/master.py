@@ -8,10 +8,11 @@ import sys
 import threading
 import time
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from gunicorn.glogging import Logger
+from msgspec.structs import replace
 
 from app.config import ConfigError, Settings, load_settings
 from app.pool import pool_config

@@ -22,6 +22,7 @@ kafka:
 auth:
   managementPortalUrl: http://mp:8080/mp
 """
+PROVIDER = {"issuer": "http://id", "audience": "a", "rules": [{"when": {}, "topics": "t"}]}
 
 
 def with_password(written):
@@ -145,6 +146,20 @@ def test_a_password_that_became_a_key_is_not_quoted(refusal, written):
 def test_secrets_stay_out_of_repr(load_text):
     text = with_password("hunter2").replace("http://sr", "http://u:hunter2@sr")
     assert "hunter2" not in repr(load_text(text.replace("http://mp", "http://u:hunter2@mp")))
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        {"console": {"oidc": {"issuer": "http://id", "clientId": "c", "clientSecret": "hunter2"}}},
+        {"auth": {"publicKeyUrls": "http://id/keys?key=hunter2"}},
+        {"auth": {"providers": [PROVIDER | {"keysUrl": "http://id/keys?key=hunter2"}]}},
+        {"serialization": {"bearer.auth.token": "hunter2"}},
+    ],
+)
+def test_secrets_of_inner_sections_stay_out_of_repr(load, entries):
+    shown = repr(load(**entries))
+    assert "hunter2" not in shown and "port=8090" in shown
 
 
 def test_helms_repeated_keys_and_exponents_are_understood(load_text):

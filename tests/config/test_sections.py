@@ -151,3 +151,30 @@ def test_the_environment_overrides_retries_and_quarantine(load):
     settings = load(environ, quarantine={"topic": "other"}, retries={"window": 5})
     assert settings.quarantine.topic == "held"
     assert (settings.retries.key_from_body, settings.retries.window_s) == (True, 60)
+
+
+def test_the_quota_variables_leave_a_rules_own_quota_alone(load):
+    rule = {"when": {}, "topics": "t", "quotas": {"recordsPerMinute": 5}}
+    settings = load({"QUOTAS_RECORDS_PER_MINUTE": "7"}, auth={"rules": [rule]})
+    assert settings.quotas.records_per_minute == 7
+    assert settings.auth.rules[0].quota.records_per_minute == 5
+
+
+def test_accept_expiry_is_only_read_with_a_quarantine_topic(load, refusal):
+    assert not load(quarantine={"acceptExpiry": "maybe"}).quarantine.accept_expiry
+    message = refusal(quarantine={"topic": "held", "acceptExpiry": "maybe"})
+    assert message == "quarantine.acceptExpiry must be true or false"
+
+
+@pytest.mark.parametrize(
+    ("section", "key", "expected"),
+    [
+        ("server", "maxRecords", "a whole number from 1 to 2147483647"),
+        ("server", "threads", "a whole number from 8 to 8192"),
+        ("server", "uploadTimeout", "a number from 0.1 to 3600"),
+        ("kafka", "producers", "a whole number from 1 to 256"),
+        ("retries", "window", "a number from 1 to 604800"),
+    ],
+)
+def test_a_number_out_of_range_is_refused_with_the_range(refusal, section, key, expected):
+    assert refusal(**{section: {key: 0}}) == f"{section}.{key} must be {expected}"
