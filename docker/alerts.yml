@@ -69,8 +69,9 @@ groups:
         annotations:
           summary: Over 5% of posts take more than half of the 10 s that the Android app waits
 
+      # One topic can fill only three quarters of a queue.
       - alert: SluicegateQueueFilling
-        expr: avg_over_time(sluicegate_queue_fill_ratio[5m]) > 0.8
+        expr: avg_over_time(sluicegate_queue_fill_ratio[5m]) > 0.7
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -88,6 +89,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: The gateway cannot refresh its {{ $labels.cache }}
+
+      - alert: SluicegateBlockListStale
+        expr: time() - sluicegate_blocks_confirmed_timestamp_seconds > 60
+        labels: {severity: critical}
+        annotations:
+          summary: The block list cannot be read, and posts will be refused after five minutes
 
       - alert: SluicegateCertificateExpiring
         expr: sluicegate_kafka_certificate_expiry_timestamp_seconds - time() < 14 * 86400

@@ -137,3 +137,15 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, instance: unread}
             exp_annotations: {summary: "The log is not being read, so it lacks some requests"}
+
+  - interval: 1m
+    input_series:
+      - {series: 'sluicegate_blocks_confirmed_timestamp_seconds{instance="cut-off"}', values: 0+60x5 300x5}
+      - {series: 'sluicegate_blocks_confirmed_timestamp_seconds{instance="well"}', values: 0+60x11}
+    alert_rule_test:
+      - {alertname: SluicegateBlockListStale, eval_time: 6m}
+      - alertname: SluicegateBlockListStale
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: cut-off}
+            exp_annotations: {summary: "The block list cannot be read, and posts will be refused after five minutes"}

@@ -25,7 +25,13 @@ QUERIES = {
 }
 ALERTS = yaml.safe_load((DOCKER / "alerts.yml").read_text())["groups"][0]["rules"]
 #: The traffic below gives every other query a value above zero.
-MAY_BE_ZERO = ("Records that wait", "Fullest producer queue", "Restarts")
+MAY_BE_ZERO = (
+    "Records that wait",
+    "Fullest producer queue",
+    "Restarts",
+    "Taken over",
+    "Refused by a cap",
+)
 UNIT = {"name": "unit", "type": "string", "default": "bpm"}
 
 

@@ -245,8 +245,8 @@ class BatchWriter:
             error = None if error is None else shard.explain(target[0], error)
         if metrics.is_on():
             metrics.record("records", sum(map(count_records, delivery.stored)), target[0])
-            if records := sum(count_records(each.spans) for each in taken_over.values()):
-                metrics.record("taken_over_records", records, target[0])
+            records = sum(count_records(each.spans) for each in taken_over.values())
+            metrics.record("taken_over_records", records, target[0])
         with self._lock:
             part.stored, part.error, was_answered = stored, error, attempt.is_answered
             is_last = self._note_part_ended(attempt)
