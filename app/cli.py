@@ -80,9 +80,8 @@ def _expected_failures() -> tuple[type[Exception], ...]:
     from app.quarantine.corrections import BadCorrection
     from app.quarantine.replay import Interrupted
     from workers.messages import PoolError, PoolStartError
-    from workers.topics.reader import ReadError
     from workers.topics.shared import SharedTopicError
     from workers.topics.trimming import TrimError
 
-    of_kafka = (Interrupted, PoolError, PoolStartError, ReadError, SharedTopicError, TrimError)
+    of_kafka = (Interrupted, PoolError, PoolStartError, SharedTopicError, TrimError)
     return (BadCorrection, BlockNotChanged, CheckFailed, ConfigError, *of_kafka)

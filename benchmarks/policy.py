@@ -30,7 +30,8 @@ from benchmarks.rounds import Auditor, Result, take_turn
 from tests.support.gateway import Gateway, wait_for
 from tests.support.kafka import Cluster
 from tests.support.site import Site
-from workers.topics.shared import BLOCKS, ensure_topic
+from workers.topics.admin import Admin
+from workers.topics.shared import BLOCKS
 
 _LOADS = ("single", "json")
 _STARTS = 5
@@ -49,7 +50,7 @@ def _rules(count: int) -> list[dict[str, Any]]:
 
 def _write_blocks(gateway: Gateway, bootstrap: str, count: int) -> None:
     config = command_config(load_settings(gateway.config))
-    ensure_topic(config, BLOCKS)
+    Admin(config).ensure_topic(BLOCKS)
     # The mock broker keeps 5 MiB in each of its four partitions, so the blocks go to all of them.
     producer = Producer({"bootstrap.servers": bootstrap, "batch.num.messages": 100})
     for number in range(count):

@@ -1,6 +1,7 @@
 """Removes one user from the activity topic, from the gateways' memory and from every console."""
 
 import time
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
@@ -16,16 +17,10 @@ from workers.telemetry.activity.format import (
     stored_id,
 )
 from workers.telemetry.activity.recorder import WRITE_EVERY_S, write_tombstones
+from workers.topics.admin import Admin
 from workers.topics.follower import TopicCursor
 from workers.topics.reader import KafkaRecord
-from workers.topics.shared import (
-    ACTIVITY,
-    ERASURES,
-    SharedTopicError,
-    TopicWriter,
-    ensure_topic,
-    topic_settings,
-)
+from workers.topics.shared import ACTIVITY, ERASURES, SharedTopicError, TopicWriter
 
 #: By then, every gateway has written what it had counted.
 _SETTLE_S = HAND_OVER_S + WRITE_EVERY_S + 1.5
@@ -52,42 +47,37 @@ def erase_activity(
 
     It takes some seconds, since it waits for what the gateways have counted but not yet written.
     """
-    parts = _PartsOf(stored_id(issuer), stored_id(user))
-    with closing(TopicCursor(config, ACTIVITY.name, config.metadata_timeout_s)) as cursor:
-        cursor.catch_up(parts)
+    found = _UserActivity(stored_id(issuer), stored_id(user))
+    with closing(TopicCursor(config, ACTIVITY.name)) as cursor:
+        found.read(cursor.new_records())
+        rows = found.rows()
         if not dry_run:
-            _remove(config, parts.keys)
+            _remove(config, list(found.rows_by_key))
             time.sleep(_SETTLE_S)
-            cursor.catch_up(parts)
-            _remove(config, parts.keys)
+            found.read(cursor.new_records())
+            rows |= found.rows()
+            _remove(config, list(found.rows_by_key))
     gone_by = _gone_by(config) if cursor.has_seen_records else time.time()
-    return Erased(len(parts.rows), gone_by, parts.unreadable)
+    return Erased(len(rows), gone_by, found.unreadable)
 
 
-class _PartsOf:
+class _UserActivity:
+    """The records of the activity topic that belong to one user and have no tombstone yet."""
+
     def __init__(self, issuer: str, user: str) -> None:
         self._name = issuer, user
-        self._rows: dict[bytes, set[tuple[object, ...]]] = {}
-        self._removed: set[tuple[object, ...]] = set()
-        self._was_read = False
+        self.rows_by_key: dict[bytes, set[tuple[object, ...]]] = {}
         self.unreadable = 0
 
-    @property
-    def keys(self) -> list[bytes]:
-        return list(self._rows)
-
-    @property
     def rows(self) -> set[tuple[object, ...]]:
-        return self._removed.union(*self._rows.values())
+        return {row for rows in self.rows_by_key.values() for row in rows}
 
-    def apply(self, records: list[KafkaRecord]) -> None:
+    def read(self, records: Iterable[KafkaRecord]) -> None:
         for _, _, key, value in records:
             if key is None:
                 continue
             if value is None:
-                rows = self._rows.pop(key, set())
-                # A tombstone that was there from the start belongs to an earlier erasure.
-                self._removed |= rows if self._was_read else set()
+                self.rows_by_key.pop(key, None)
             elif (part := read_part(value)) is None:
                 self.unreadable += 1
             elif (part.whose.issuer, part.whose.user) == self._name and self._name[1] != NONE:
@@ -95,35 +85,23 @@ class _PartsOf:
                     table = decode_table(part.table)
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     table = {}
-                self._rows[key] = {(part.whose, s, t) for s in table for t in table[s]}
-
-    def reset(self) -> None:
-        self._rows.clear()
-
-    def caught_up(self, as_of: float) -> None:
-        self._was_read = True
-
-    def fell_behind(self, error: SharedTopicError) -> None:
-        raise error
+                self.rows_by_key[key] = {(part.whose, s, t) for s in table for t in table[s]}
 
 
 def _remove(config: PoolConfig, keys: list[bytes]) -> None:
     if not keys:
         return
-    # The gateways hear first, so that none writes a part again after its tombstone.
-    ensure_topic(config, ERASURES)
+    # The gateways are told first, so that none writes a record again after its tombstone.
+    Admin(config).ensure_topic(ERASURES)
     for topic in (ERASURES, ACTIVITY):
-        writer = TopicWriter(config, topic.name, keep_trying_s=config.delivery_timeout_s)
-        write_tombstones(writer, keys)
+        write_tombstones(TopicWriter(config, topic.name), keys)
 
 
 def _gone_by(config: PoolConfig) -> float | None:
     """A heartbeat closes the tombstones' segment, and Kafka then compacts it within its lag."""
     settings = {}
     with suppress(SharedTopicError):
-        # The mock cluster, which cannot describe a topic, never says that one was there already.
-        if ensure_topic(config, ACTIVITY):
-            settings = topic_settings(config, ACTIVITY.name)
+        settings = Admin(config).settings(ACTIVITY.name)
     if "compact" not in settings.get("cleanup.policy", ""):
         return None
     lag_s = int(settings["max.compaction.lag.ms"]) / 1000

@@ -1,8 +1,7 @@
 """What `check` says about Kafka: the logins, the topics and the rights to them."""
 
+import json
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 from msgspec.structs import replace
 
@@ -12,14 +11,12 @@ from app.config import Settings
 from app.pool import command_config, own_pool
 from app.publish.rules import quarantine_danger
 from app.publish.topics import is_public
-from workers.messages import Cause, Cluster, PoolConfig, PoolError
-from workers.pool.client import PoolClient
+from workers.messages import Cause, Cluster, Failed, PoolError, TopicLimits
 from workers.pool.launcher import PoolStartError
-from workers.topics.inspection import denied_topics
+from workers.topics.admin import Admin
 from workers.topics.shared import BLOCKS, GATEWAY_TOPICS, RIGHTS
 
 _DAY_MS = 86_400_000
-_PARALLEL_TOPICS = 32
 
 
 def check_kafka(
@@ -28,50 +25,64 @@ def check_kafka(
     """`subjects` is None if the registry could not list them."""
     config = command_config(settings)
     try:
-        with own_pool(config) as pool:
-            cluster = pool.cluster()
+        # Starting a pool shows whether librdkafka accepts the settings.
+        with own_pool(config):
+            admin, as_producer = Admin(config), Admin(replace(config, admin=config.producer))
+        if isinstance(cluster := admin.cluster(), Failed):
+            yield _connection_problem("kafka.admin", cluster)
+        elif isinstance(failure := as_producer.cluster(), Failed):
+            yield _connection_problem("kafka.producer", failure)
+        else:
             sizes = f"brokers: {len(cluster.brokers)}, topics: {len(cluster.topics)}"
             yield Finding("ok", "kafka.admin", f"connected; {sizes}")
             yield Finding("ok", "kafka.producer", "connected")
-            yield from _topics(settings, pool, cluster, subjects, in_full)
+            yield from _topics(settings, admin, as_producer, cluster, subjects, in_full)
     except PoolStartError as error:
         yield Finding("problem", "kafka", str(error), "Correct this: the gateway will not start.")
     except PoolError as error:
-        yield _connection_problem(config, error)
+        yield _connection_problem("kafka.admin", error.failure)
 
 
 def _topics(
-    settings: Settings, pool: PoolClient, cluster: Cluster, subjects: set[str] | None, in_full: bool
+    settings: Settings,
+    admin: Admin,
+    as_producer: Admin,
+    cluster: Cluster,
+    subjects: set[str] | None,
+    in_full: bool,
 ) -> Iterator[Finding]:
-    config, quarantine = command_config(settings), settings.quarantine.topic
+    quarantine = settings.quarantine.topic
     public = sorted(topic for topic in cluster.topics if is_public(topic, quarantine))
     served = [topic for topic in public if subjects is None or f"{topic}-value" in subjects]
     yield from _leaders(cluster)
     yield from check_rules(settings, cluster.topics)
     if subjects is not None:
         yield from _missing_schemas(settings, public, subjects, in_full)
-    held = [quarantine] if quarantine and quarantine in cluster.topics else []
-    yield from _write_rights(replace(config, admin=config.producer), served + held, quarantine)
-    yield from _unknown_limits(pool, served, in_full)
-    yield from _shared_topics(config, pool, cluster)
+    written = [*served, quarantine] if quarantine and quarantine in cluster.topics else served
+    yield from _write_rights(as_producer, written, quarantine)
+    yield from _unknown_limits(_limits(admin, served), in_full)
+    yield from _shared_topics(admin, as_producer, cluster, served)
     if quarantine:
-        yield _quarantine(settings, pool, cluster, quarantine)
+        yield _quarantine(settings, admin, cluster, quarantine)
 
 
-def _connection_problem(config: PoolConfig, error: PoolError) -> Finding:
-    """A listing needs both clients, so try the admin client's settings alone to place the fault."""
-    section = "kafka.producer"
-    try:
-        with suppress(PoolStartError), own_pool(replace(config, producer=config.admin)) as pool:
-            pool.cluster()
-    except PoolError as admins_error:
-        section, error = "kafka.admin", admins_error
-    if error.failure.cause is Cause.REFUSED:
+def _limits(admin: Admin, topics: list[str]) -> dict[str, TopicLimits]:
+    """Raises PoolError."""
+    found = {}
+    for topic, limits in admin.limits(topics).items():
+        if isinstance(limits, Failed):
+            raise PoolError(limits)
+        found[topic] = limits
+    return found
+
+
+def _connection_problem(section: str, failure: Failed) -> Finding:
+    if failure.cause is Cause.REFUSED:
         text, fix = "the login is refused", f"Correct the sasl settings under {section}."
     else:
         text = "Kafka cannot be reached"
         fix = f"Start Kafka, or correct bootstrap.servers or security.protocol under {section}."
-    return Finding("problem", section, f"{text}: {error.failure.detail or 'no answer'}", fix)
+    return Finding("problem", section, f"{text}: {failure.detail or 'no answer'}", fix)
 
 
 def _leaders(cluster: Cluster) -> Iterator[Finding]:
@@ -105,19 +116,17 @@ def _missing_schemas(
 
 
 def _write_rights(
-    config: PoolConfig, topics: list[str], quarantine: str | None
+    as_producer: Admin, topics: list[str], quarantine: str | None
 ) -> Iterator[Finding]:
-    """One closed topic may be meant so, but not all of them, nor the quarantine topic."""
-    if closed := denied_topics(config, topics, "Write"):
+    """An operator may close some topics on purpose, but not all, nor the quarantine topic."""
+    if closed := as_producer.denied_topics(topics, "WRITE"):
         text = f"its account may not write to {listed(closed, in_full=True)}"
         fix = "Grant it Write on each topic that takes posts."
         is_problem = closed == topics or quarantine in closed
         yield Finding("problem" if is_problem else "warning", "kafka.producer", text, fix)
 
 
-def _unknown_limits(pool: PoolClient, topics: list[str], in_full: bool) -> Iterator[Finding]:
-    with ThreadPoolExecutor(_PARALLEL_TOPICS) as threads:
-        limits = dict(zip(topics, threads.map(pool.limits, topics), strict=True))
+def _unknown_limits(limits: dict[str, TopicLimits], in_full: bool) -> Iterator[Finding]:
     if unknown := [topic for topic, found in limits.items() if not found.known]:
         text = f"its account cannot read the limits of {listed(unknown, in_full=in_full)}"
         fix = (
@@ -127,35 +136,64 @@ def _unknown_limits(pool: PoolClient, topics: list[str], in_full: bool) -> Itera
         yield Finding("warning", "kafka.admin", text, fix)
 
 
-def _shared_topics(config: PoolConfig, pool: PoolClient, cluster: Cluster) -> Iterator[Finding]:
+def _shared_topics(
+    admin: Admin, as_producer: Admin, cluster: Cluster, served: list[str]
+) -> Iterator[Finding]:
     """A gateway serves without these, but then shares no blocks, retry keys or activity."""
     part, names = "shared topics", [topic.name for topic in GATEWAY_TOPICS]
     present = [name for name in names if name in cluster.topics]
-    as_producer = replace(config, admin=config.producer)
     lacks = {
         "missing, or hidden from kafka.admin": [name for name in names if name not in present],
-        "kafka.admin may not read": denied_topics(config, present, "Read"),
-        "kafka.producer may not write": denied_topics(as_producer, present, "Write"),
+        "kafka.admin may not read": admin.denied_topics(present, "READ"),
+        "kafka.producer may not write": as_producer.denied_topics(present, "WRITE"),
     }
     for lack, topics in lacks.items():
         if topics:
             fix = f"{RIGHTS}. A gateway creates the missing ones when it starts."
             yield Finding("warning", part, f"{lack}: {', '.join(topics)}", fix)
-    limits = pool.limits(BLOCKS.name) if BLOCKS.name in present else None
+    problems = list(_too_few_replicas(cluster, present, served))
+    limits = _limits(admin, [BLOCKS.name])[BLOCKS.name] if BLOCKS.name in present else None
     if limits and max(limits.retention_ms, limits.retention_bytes) >= 0:
         text = f"Kafka deletes old records of {BLOCKS.name}, so a block would end by itself"
-        yield Finding("problem", part, text, "Set its cleanup.policy to compact.")
-    elif not any(lacks.values()):
+        problems.append(Finding("problem", part, text, "Set its cleanup.policy to compact."))
+    yield from problems
+    if not problems and not any(lacks.values()):
         yield Finding("ok", part, ", ".join(names))
 
 
-def _quarantine(settings: Settings, pool: PoolClient, cluster: Cluster, topic: str) -> Finding:
+def _too_few_replicas(cluster: Cluster, shared: list[str], served: list[str]) -> Iterator[Finding]:
+    """The blocks must survive the loss of as many brokers as the data does."""
+    placements = (each.replicas for topic in served for each in cluster.topics[topic].values())
+    wanted = max(placements, key=len, default=[])
+    # Each partition keeps the brokers that it has, and gains some that hold the data.
+    moves = [
+        {
+            "topic": topic,
+            "partition": number,
+            "replicas": list(dict.fromkeys(partition.replicas + wanted))[: len(wanted)],
+        }
+        for topic in shared
+        for number, partition in cluster.topics[topic].items()
+        if len(partition.replicas) < len(wanted)
+    ]
+    if moves:
+        names = ", ".join(dict.fromkeys(str(move["topic"]) for move in moves))
+        text = f"fewer replicas than the {len(wanted)} of the data topics: {names}"
+        fix = (
+            "Run kafka-reassign-partitions.sh --bootstrap-server BROKER --execute "
+            "--reassignment-json-file FILE, with this in the file: "
+            + json.dumps({"version": 1, "partitions": moves})
+        )
+        yield Finding("problem", "shared topics", text, fix)
+
+
+def _quarantine(settings: Settings, admin: Admin, cluster: Cluster, topic: str) -> Finding:
     result = "A batch with an invalid record gets 503."
     wanted = "cleanup.policy=delete, retention.ms=-1 and retention.bytes=-1"
     if topic not in cluster.topics:
         text = f"the topic {topic} does not exist"
         return Finding("problem", "quarantine", text, f"{result} Create it with {wanted}.")
-    limits = pool.limits(topic)
+    limits = _limits(admin, [topic])[topic]
     if danger := quarantine_danger(limits, settings.quarantine):
         fix = f"Give it {wanted}." if limits.known else "Grant kafka.admin DescribeConfigs on it."
         return Finding("problem", "quarantine", f"the topic {topic} {danger}", f"{result} {fix}")

@@ -5,7 +5,6 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
-from contextlib import closing, suppress
 from dataclasses import dataclass
 
 from app.activity.store import ActivityStore
@@ -18,7 +17,7 @@ from app.quarantine.backlog import Backlog, QuarantineEntry
 from app.registry.catalog import Catalog
 from workers.telemetry.activity.format import stored_id
 from workers.topics.follower import TopicCursor
-from workers.topics.reader import ReadError, TopicReader
+from workers.topics.reader import existing_topic
 from workers.topics.shared import ACTIVITY, SharedTopicError
 
 log = logging.getLogger(__name__)
@@ -49,13 +48,12 @@ class LocalCaches:
         self.quarantine: dict[tuple[str, str], list[Waiting]] | None = None
         #: Why a copy is out of date, by its name.
         self.errors: dict[str, str] = {}
-        self._cursor: TopicCursor | None = None
-        self._end_offset = 0
+        self._cursor = TopicCursor(self._config, ACTIVITY.name)
         self._quarantine_offsets: dict[int, range] | None = None
         self._stopped = threading.Event()
 
     def start(self) -> None:
-        self._repeat("activity", self._follow_activity, 0.5)
+        self._repeat("activity", lambda: self._cursor.catch_up(self.activity), 0.5)
         self._repeat("blocks", self._read_blocks, 2.0)
         if self._settings.quarantine.topic:
             self._repeat("quarantine", self._read_quarantine, 2.0)
@@ -70,7 +68,8 @@ class LocalCaches:
     @property
     def percent_loaded(self) -> int:
         first, last = self.activity.offsets_read or (0, 0)
-        return min(99, 100 * (last - first) // max(1, self._end_offset - first))
+        end = self._cursor.offsets.get(0, range(0)).stop
+        return min(99, 100 * (last - first) // max(1, end - first))
 
     def _repeat(self, name: str, read: Callable[[], None], pause_s: float) -> None:
         def run() -> None:
@@ -81,7 +80,7 @@ class LocalCaches:
                     self.errors.pop(name, None)
                 except Exception as error:
                     if name not in self.errors:
-                        is_known = isinstance(error, SharedTopicError | ReadError | CheckFailed)
+                        is_known = isinstance(error, SharedTopicError | CheckFailed)
                         log.error("Cannot read %s: %s", name, error, exc_info=not is_known)
                     self.errors[name] = str(error)
                 # The others are read whole each time, so a large one is read less often.
@@ -90,22 +89,13 @@ class LocalCaches:
 
         threading.Thread(target=run, name=f"read {name}", daemon=True).start()
 
-    def _follow_activity(self) -> None:
-        config = self._config
-        if not self.is_loaded:
-            # The topic does not exist until a gateway has something to write.
-            with suppress(ReadError), closing(TopicReader(config, ACTIVITY.name)) as reader:
-                self._end_offset = reader.offsets[0].stop
-        self._cursor = self._cursor or TopicCursor(config, ACTIVITY.name, config.metadata_timeout_s)
-        self._cursor.catch_up(self.activity)
-
     def _read_blocks(self) -> None:
         self.blocks = {(each.kind, stored_id(each.id)): each for each in read_blocks(self._config)}
 
     def _read_quarantine(self) -> None:
         settings = self._settings
         assert settings.quarantine.topic
-        with closing(TopicReader(self._config, settings.quarantine.topic)) as reader:
+        with existing_topic(self._config, settings.quarantine.topic) as reader:
             if reader.offsets != self._quarantine_offsets:
                 self.quarantine = _grouped(Backlog(reader, Catalog(settings.registry), settings))
                 self._quarantine_offsets = reader.offsets

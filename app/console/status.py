@@ -27,7 +27,7 @@ from app.console.explanations import explain
 from app.pool import command_config
 from app.terminal import printable
 from workers.telemetry.activity.format import KEPT_DAYS, LastRefusal, stored_id
-from workers.topics.follower import read_topic
+from workers.topics.follower import TopicCursor
 from workers.topics.reader import KafkaRecord
 from workers.topics.shared import ACTIVITY
 
@@ -62,7 +62,8 @@ def print_status(settings: Settings, question: Filter, *, as_json: bool) -> None
     project, user = (id_ and stored_id(id_) for id_ in (question.project, question.user))
     kind = _StoreWithProgress if sys.stderr.isatty() else ActivityStore
     with closing(kind(project=project, user=user)) as store:
-        read_topic(command_config(settings), ACTIVITY.name, store)
+        with closing(TopicCursor(command_config(settings), ACTIVITY.name)) as cursor:
+            cursor.catch_up(store)
         report = _Report(store, question)
         if as_json:
             rehearsal = question.rehearsal

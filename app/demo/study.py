@@ -27,7 +27,8 @@ from workers.telemetry.activity.format import (
     LastRefusal,
 )
 from workers.telemetry.activity.totals import Totals
-from workers.topics.shared import ACTIVITY, TopicWriter, ensure_topic
+from workers.topics.admin import Admin
+from workers.topics.shared import ACTIVITY, TopicWriter
 
 PROJECT = "simulated-sleep-study"
 
@@ -149,7 +150,7 @@ def _write_history(scene: Stage) -> None:
         for days_ago in range(phone.enrolled, 0, -1):
             totals.add(_invented_day(phone, days_ago, today - days_ago, draw))
     config = command_config(load_settings(scene.config_file, environ={}))
-    ensure_topic(config, ACTIVITY)
+    Admin(config).ensure_topic(ACTIVITY)
     writer = TopicWriter(config, ACTIVITY.name, keep_trying_s=30)
     writer.write((key, value) for _, key, value in totals.unwritten())
 

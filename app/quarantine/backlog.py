@@ -68,7 +68,7 @@ class Selection:
 
 
 class Backlog:
-    """Iterating raises ReadError or RegistryUnavailable."""
+    """Iterating raises SharedTopicError or RegistryUnavailable."""
 
     def __init__(self, reader: TopicReader, catalog: Catalog, settings: Settings) -> None:
         self._reader = reader

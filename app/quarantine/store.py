@@ -7,7 +7,7 @@ interrupted, it may leave one round of entries twice, but it loses none.
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager
 from enum import Enum, auto
 from itertools import takewhile
 from typing import TypeVar
@@ -20,7 +20,7 @@ from app.quarantine.backlog import Backlog, QuarantineEntry, marked, unmarked
 from app.quarantine.format import marker_value
 from app.registry.catalog import Catalog
 from workers.messages import Produce, Run, Span
-from workers.topics.reader import KafkaRecord, TopicReader
+from workers.topics.reader import KafkaRecord, TopicReader, existing_topic
 from workers.topics.trimming import Trimmer
 
 T = TypeVar("T")
@@ -46,7 +46,7 @@ def quarantine_topic(settings: Settings) -> str:
 
 
 def read_backlog(settings: Settings) -> Iterator[QuarantineEntry]:
-    """Raises ReadError or RegistryUnavailable."""
+    """Raises SharedTopicError or RegistryUnavailable."""
     with _open_reader(settings) as reader:
         yield from Backlog(reader, Catalog(settings.registry), settings)
 
@@ -82,7 +82,7 @@ class QuarantineWriter:
             self._write([(None, marker_value(own), at) for at, own in offsets.items()])
 
     def purge(self, *, everywhere: bool = False) -> Purged:
-        """Delete the marked entries. Also raises ReadError and TrimError.
+        """Delete the marked entries. Also raises SharedTopicError and TrimError.
 
         `everywhere` also rewrites partitions whose earlier purge may have left bytes on disk.
         """
@@ -123,5 +123,5 @@ class QuarantineWriter:
         ).spans
 
 
-def _open_reader(settings: Settings) -> closing[TopicReader]:
-    return closing(TopicReader(command_config(settings), quarantine_topic(settings)))
+def _open_reader(settings: Settings) -> AbstractContextManager[TopicReader]:
+    return existing_topic(command_config(settings), quarantine_topic(settings))

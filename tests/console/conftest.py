@@ -9,7 +9,8 @@ from tests.ops.operator import Operator, new_quarantine
 from tests.proxy.caller import CLIENT
 from tests.support.gateway import Gateway
 from tests.support.site import Site, key, pulse
-from workers.topics.shared import ACTIVITY, TopicWriter, ensure_topic
+from workers.topics.admin import Admin
+from workers.topics.shared import ACTIVITY, TopicWriter
 
 
 @pytest.fixture
@@ -34,7 +35,7 @@ def record(config):
     """Writes increments to the activity topic."""
 
     def record(*increments):
-        ensure_topic(config, ACTIVITY)
+        Admin(config).ensure_topic(ACTIVITY)
         TopicWriter(config, ACTIVITY.name, keep_trying_s=30).write(parts_of(increments))
 
     return record

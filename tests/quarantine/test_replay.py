@@ -16,7 +16,8 @@ from tests.support.daemon import unused_port
 from tests.support.gateway import ROOT
 from tests.support.samples import avro_bytes, framed
 from tests.support.site import key, pulse
-from workers.topics.reader import ReadError, TopicReader
+from workers.topics.reader import TopicReader
+from workers.topics.shared import SharedTopicError
 
 
 def test_list_says_whose_record_failed_and_shows_content_only_when_asked(operator, post, topic):
@@ -201,8 +202,9 @@ def test_a_reader_that_loses_kafka_fails_rather_than_ends(settings_with):
         assert producer.flush(30) == 0
         admin = {"bootstrap.servers": broker.bootstrap, "default.api.timeout.ms": 2000}
         reader = TopicReader(command_config(settings_with(kafka={"admin": admin})), held)
+        reader.refresh()
 
-    with closing(reader), pytest.raises(ReadError, match="cannot be read from Kafka"):
+    with closing(reader), pytest.raises(SharedTopicError, match="cannot be read from Kafka"):
         list(reader.read(0))
 
 

@@ -1,14 +1,12 @@
 """The mock cluster cannot delete records, so this needs Apache Kafka."""
 
-from contextlib import closing
-
 from confluent_kafka import Producer, admin
 from msgspec.structs import replace
 
 from tests.support.gateway import wait_for
 from tests.support.kafka import Cluster
 from tests.workers.support import config_for
-from workers.topics.reader import TopicReader
+from workers.topics.reader import existing_topic
 from workers.topics.trimming import Trimmer
 
 
@@ -31,5 +29,5 @@ def test_deleting_records_waits_for_a_leader(tmp_path):
         kafka.start(2)
         trimmer.delete_before({0: 1})
 
-        with closing(TopicReader(config, "held")) as reader:
+        with existing_topic(config, "held") as reader:
             assert [record.value for record in reader.read(0)] == [b"kept"]

@@ -1,49 +1,83 @@
-"""A command that reads a topic waits for a partition's leader, as when Kafka is being restarted."""
+"""Reading and following a topic, through elections and with a broker that is far away."""
 
+import queue
 import threading
-from contextlib import closing
+import time
+from contextlib import ExitStack, closing
 
 import pytest
 from confluent_kafka import Producer
 from msgspec.structs import replace
 
+from tests.support.gateway import wait_for
 from tests.workers.support import config_for
-from workers.topics.follower import TopicCursor, read_topic
-from workers.topics.reader import ReadError, TopicReader
+from workers.topics.admin import Admin
+from workers.topics.follower import Follower, TopicCursor
+from workers.topics.reader import existing_topic
 from workers.topics.shared import SharedTopicError
 
 
-class Values(list):
+class Copy:
+    """A replica that keeps the values, and notes everything else that it is told."""
+
+    def __init__(self):
+        self.values, self.errors, self.resets = [], [], 0
+        self._rounds = queue.SimpleQueue()
+
     def apply(self, records):
-        self.extend(record.value for record in records)
+        self.values += [record.value for record in records]
+
+    def reset(self):
+        self.values, self.resets = [], self.resets + 1
 
     def caught_up(self, as_of):
-        """The tests look at the list once the read has returned."""
+        self._rounds.put(as_of)
+
+    def fell_behind(self, error):
+        self.errors.append(str(error))
+
+    def after_next_round(self):
+        now = time.monotonic()
+        while self._rounds.get(timeout=90) < now:
+            pass
+        return self.values
 
 
 def read_as_shared_topic(config):
-    read_topic(config, "well", values := Values())
-    return values
+    with closing(TopicCursor(config, "well")) as cursor:
+        return [record.value for record in cursor.new_records()]
 
 
 def read_as_quarantine(config):
-    with closing(TopicReader(config, "well")) as reader:
+    with existing_topic(config, "well") as reader:
         return [record.value for record in reader.read(2)]
 
 
 READS = [read_as_shared_topic, read_as_quarantine]
 
 
-def write(broker, value):
+def write(broker, *values, topic="well", partition=2):
     producer = Producer({"bootstrap.servers": broker.bootstrap, "log_level": 0})
-    producer.produce("well", value, partition=2)
-    assert producer.flush(30) == 0
+    for value in values:
+        producer.produce(topic, value, partition=partition)
+    assert producer.flush(60) == 0
 
 
 @pytest.fixture
 def config(broker):
     write(broker, b"first")
-    return replace(config_for(broker.bootstrap), metadata_timeout_s=30)
+    return config_for(broker.bootstrap)
+
+
+@pytest.fixture
+def follow(config):
+    def follow(topic="well", **options):
+        copy = Copy()
+        stack.callback(Follower(config, topic, copy, **options).stop)
+        return copy
+
+    with ExitStack() as stack:
+        yield follow
 
 
 @pytest.mark.parametrize("read", READS)
@@ -52,7 +86,7 @@ def test_a_read_waits_for_an_election(broker, config, read):
     election = threading.Timer(1, broker.set_leader, ("well", 2, 2))
     election.start()
     try:
-        assert read(config) == [b"first"]
+        assert read(replace(config, metadata_timeout_s=30)) == [b"first"]
     finally:
         election.join()
 
@@ -60,14 +94,59 @@ def test_a_read_waits_for_an_election(broker, config, read):
 @pytest.mark.parametrize("read", READS)
 def test_a_partition_that_stays_without_a_leader_is_named(broker, config, read):
     broker.set_leader("well", 2, -1)
-    with pytest.raises((ReadError, SharedTopicError), match="partition 2 has no leader"):
-        read(replace(config, metadata_timeout_s=3))
+    with pytest.raises(SharedTopicError, match="partition 2 has no leader"):
+        read(replace(config, metadata_timeout_s=1))
 
 
-def test_a_second_read_finds_a_leader_that_has_moved(broker, config):
-    with closing(TopicCursor(config, "well", config.metadata_timeout_s)) as cursor:
-        cursor.catch_up(values := Values())
-        write(broker, b"second")
-        broker.set_leader("well", 2, 2)
-        cursor.catch_up(values)
-    assert values == [b"first", b"second"]
+@pytest.mark.parametrize("read", READS)
+def test_a_read_returns_every_page_once(broker, config, read):
+    values = [b"%d" % number for number in range(5000)]
+    write(broker, *values)
+    assert read(config) == [b"first", *values]
+
+
+def test_a_follower_finds_a_leader_that_has_moved(broker, follow):
+    copy = follow()
+    assert copy.after_next_round() == [b"first"]
+    write(broker, b"second")
+    broker.set_leader("well", 2, 2)
+    assert copy.after_next_round() == [b"first", b"second"]
+    assert (copy.errors, copy.resets) == ([], 0)
+
+
+def test_a_follower_can_start_near_the_end(broker, follow):
+    write(broker, b"second", b"third")
+    assert follow(last_records=2).after_next_round() == [b"second", b"third"]
+
+
+def test_a_missing_topic_is_empty_and_is_not_created(broker, config, follow):
+    copy = follow("later")
+    assert copy.after_next_round() == []
+    assert "later" not in Admin(config).cluster().topics
+    broker.create_topic("later")
+    write(broker, b"new", topic="later")
+    assert copy.after_next_round() == [b"new"]
+    assert copy.errors == []
+
+
+def test_a_follower_reports_an_outage_and_keeps_its_copy(broker, config):
+    copy = Copy()
+    follower = Follower(replace(config, metadata_timeout_s=1), "well", copy)
+    copy.after_next_round()
+    for number in (1, 2):
+        broker.set_running(False, number)
+    wait_for(lambda: copy.errors, "the failure")
+    for number in (1, 2):
+        broker.set_running(True, number)
+    write(broker, b"second")
+    assert (copy.after_next_round(), copy.resets) == ([b"first", b"second"], 0)
+    follower.stop()
+
+
+def test_a_follower_gets_and_keeps_its_copy_from_a_distant_broker(broker, follow):
+    for number in (1, 2):
+        broker.set_delay(2500, number)
+    copy = follow()
+    write(broker, b"second")
+    assert copy.after_next_round() == [b"first", b"second"]
+    assert (copy.errors, copy.resets) == ([], 0)

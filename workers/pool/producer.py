@@ -37,7 +37,7 @@ from workers.pool.shards import Shards
 from workers.pool.writer import BatchWriter
 from workers.telemetry import metrics
 from workers.telemetry.log import configure_logging
-from workers.topics.admin import Metadata
+from workers.topics.admin import Admin
 from workers.topics.follower import Follower
 from workers.topics.shared import BLOCKS
 from workers.tuning import tune_process
@@ -54,7 +54,7 @@ class ProducerService:
     def __init__(self, config: PoolConfig, number: int) -> None:
         """Raises PoolStartError."""
         self._writer = BatchWriter(_build("kafka.producer", Shards, config))
-        self._metadata = _build("kafka.admin", Metadata, config)
+        self._metadata = _build("kafka.admin", Admin, config)
         self._replication = _build("kafka.producer", partial(Replication, number=number), config)
         self._blocks = BlockReplica()
         self._block_follower = Follower(config, BLOCKS.name, self._blocks) if number == 0 else None
@@ -119,7 +119,7 @@ class ProducerService:
     def _reconfigure(self, config: PoolConfig) -> str:
         """Change to new clients once Kafka has answered them. Otherwise return the reason."""
         try:
-            metadata = _build("kafka.admin", Metadata, config)
+            metadata = _build("kafka.admin", Admin, config)
             unused = _build("kafka.producer", Shards, config)
         except PoolStartError as error:
             return str(error)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from workers.messages import Cause, Failed, LookUp, NotFound, PoolConfig, Reply
 from workers.pool.idempotency import MAX_REPLIES, IdempotencyCache
+from workers.topics.admin import Admin
 from workers.topics.follower import Follower
 from workers.topics.reader import KafkaRecord
 from workers.topics.shared import (
@@ -15,7 +16,6 @@ from workers.topics.shared import (
     RIGHTS,
     SharedTopicError,
     TopicWriter,
-    ensure_topic,
 )
 
 logger = logging.getLogger(__name__)
@@ -109,7 +109,7 @@ class Replication:
             refusals = []
             for topic in list(missing):
                 try:
-                    ensure_topic(self._config, topic)
+                    Admin(self._config).ensure_topic(topic)
                 except SharedTopicError as error:
                     if not error.is_from_broker:
                         break

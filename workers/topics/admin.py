@@ -1,37 +1,64 @@
-"""What Kafka says about its topics. Nothing here can create one."""
+"""The admin client: it lists and describes topics, and creates the ones that gateways share."""
 
-from collections.abc import Collection
-from typing import Any
+import time
+from collections.abc import Collection, Iterator
+from concurrent.futures import Future, wait
+from contextlib import contextmanager
+from typing import Any, Literal
 
-from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, ConfigResource  # type: ignore[attr-defined]
+from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection
+from confluent_kafka.admin import (  # type: ignore[attr-defined]
+    AclOperation,
+    AdminClient,
+    ConfigResource,
+    NewTopic,
+)
 
-from workers.client_errors import TIMEOUTS, ConnectionErrors
+from workers.client_errors import ConnectionErrors
 from workers.messages import NO_LIMIT, Cause, Cluster, Failed, Partition, PoolConfig, TopicLimits
 from workers.properties import admin_properties, producer_properties
 from workers.telemetry.log import KAFKA_LOGGER
+from workers.topics.shared import (
+    NO_ANSWER,
+    RETRY_PAUSE_S,
+    SLOW_BROKER_S,
+    SharedTopic,
+    SharedTopicError,
+)
 
-_NO_ANSWER = (*TIMEOUTS, KafkaError._TRANSPORT, KafkaError._TIMED_OUT_QUEUE)
 
+class Admin:
+    """Every method but `poll` blocks. Threads may share it.
 
-class Metadata:
-    """Its methods block for up to the metadata timeout, except for `poll`."""
+    librdkafka closes a connection on which a request times out. Requests therefore get at least
+    SLOW_BROKER_S, even where the caller stops waiting sooner.
+    """
 
     def __init__(self, config: PoolConfig) -> None:
-        self._timeout_s = config.metadata_timeout_s
+        self._config = config
+        self._request_timeout_s = max(config.metadata_timeout_s, SLOW_BROKER_S)
         self._own_limit_bytes = int(producer_properties(config)["message.max.bytes"])
-        self._has_controller: bool | None = None
+        self._cluster_id: str | None = None
         self._limits: dict[str, TopicLimits] = {}
         self._errors = ConnectionErrors()
         own: dict[str, Any] = {"logger": KAFKA_LOGGER, "error_cb": self._errors.note}
-        self._admin = AdminClient(admin_properties(config) | own)
+        self.client = AdminClient(admin_properties(config) | own)
+
+    @property
+    def is_mock(self) -> bool:
+        """Whether the last listing came from librdkafka's mock cluster.
+
+        The mock lists topics, but never answers a request to create, describe or trim one.
+        """
+        return (self._cluster_id or "").startswith("mockCluster")
 
     def poll(self) -> None:
         """Take the client's log lines and errors, which would otherwise pile up."""
-        self._admin.poll(0)
+        self.client.poll(0)
 
     def cluster(self, timeout_s: float | None = None) -> Cluster | Failed:
-        listing = self._errors.list_topics(self._admin, timeout_s or self._timeout_s, self.poll)
+        timeout_s = timeout_s or self._config.metadata_timeout_s
+        listing = self._errors.list_topics(self.client, timeout_s, self.poll)
         if isinstance(listing, Failed):
             return listing
         self._limits = {
@@ -39,7 +66,7 @@ class Metadata:
             for topic, limits in self._limits.copy().items()
             if topic in listing.topics
         }
-        self._has_controller = listing.controller_id in listing.brokers
+        self._cluster_id = listing.cluster_id or ""
         topics = {
             name: {
                 number: Partition(partition.leader, partition.replicas, partition.isrs)
@@ -47,39 +74,128 @@ class Metadata:
             }
             for name, topic in listing.topics.items()
         }
-        return Cluster(sorted(listing.brokers), topics, listing.cluster_id or "")
+        return Cluster(sorted(listing.brokers), topics, self._cluster_id)
 
     def limits(self, topics: Collection[str]) -> dict[str, TopicLimits | Failed]:
         """Ask about several topics at once. While Kafka does not answer, the last answers stand."""
-        if self._has_controller is None and isinstance(failure := self.cluster(), Failed):
+        if self._cluster_id is None and isinstance(failure := self.cluster(), Failed):
             return dict.fromkeys(topics, failure)
-        # The mock cluster has no controller and no settings, and never answers this question.
-        if not self._has_controller:
+        if self.is_mock or not topics:
             return dict.fromkeys(topics, TopicLimits(self._own_limit_bytes))
-        found: dict[str, TopicLimits | Failed] = {}
-        unanswered = list(topics)
-        for timeout_s in [self._timeout_s]:
-            resources = [ConfigResource("topic", topic) for topic in unanswered]
-            asked = self._admin.describe_configs(resources, request_timeout=timeout_s)
-            found |= {
-                resource.name: self._read(resource.name, asked[resource]) for resource in asked
-            }
-            unanswered = [topic for topic in unanswered if isinstance(found[topic], Failed)]
-            if not unanswered:
-                break
-        return found
+        answers = self._describe_configs(topics)
+        # Posts are waiting for a gateway's answer, whereas a command can wait for a slow broker.
+        wait(answers.values(), self._config.metadata_timeout_s if self._config.is_gateway else None)
+        return {topic: self._read_limits(topic, answer) for topic, answer in answers.items()}
 
-    def _read(self, topic: str, answer: Any) -> TopicLimits | Failed:
-        try:
-            entries = answer.result().values()
-        except KafkaException as error:
-            if error.args[0].code() not in _NO_ANSWER:
-                return TopicLimits(self._own_limit_bytes, known=False)
+    def settings(self, topic: str) -> dict[str, str]:
+        """Return a topic's configuration. The mock has none. Raises SharedTopicError."""
+        self.topic_names(topic)
+        with _explained(topic, "described"):
+            return {} if self.is_mock else _settings(self._describe_configs([topic])[topic])
+
+    def denied_topics(self, topics: list[str], right: Literal["READ", "WRITE"]) -> list[str]:
+        """Return the topics on which Kafka says that this account lacks the right.
+
+        Call `cluster` first.
+        """
+        if self.is_mock or not topics:
+            return []
+        answers = self._describe_topics(topics)
+        return [topic for topic in topics if _is_denied(answers[topic], AclOperation[right])]
+
+    def ensure_topic(self, topic: SharedTopic) -> bool:
+        """Return once the topic exists and this account may read it. Raises SharedTopicError.
+
+        The result says whether the topic was there already, and so may have other settings.
+        """
+        existed = topic.name in self.topic_names(topic.name)
+        if not existed:
+            with _explained(topic.name, "created"):
+                self._create(topic)
+        if not self.is_mock:
+            with _explained(topic.name, "read"):
+                self._check_readable(topic.name)
+        return existed
+
+    def topic_names(self, wanted: str) -> Collection[str]:
+        """List the topics, or raise a SharedTopicError that names the `wanted` one."""
+        if isinstance(cluster := self.cluster(), Failed):
+            cause = KafkaError(KafkaError._TRANSPORT, cluster.detail)
+            raise SharedTopicError(wanted, "looked up", cause)
+        return cluster.topics
+
+    def _create(self, topic: SharedTopic) -> None:
+        if self.is_mock:
+            # The mock creates a topic when a producer asks about it.
+            properties = admin_properties(self._config) | {"allow.auto.create.topics": "true"}
+            Producer(properties).list_topics(topic.name, timeout=self._request_timeout_s)
+            return
+        # The cluster's defaults decide the replication factor and `min.insync.replicas`.
+        wanted = NewTopic(topic.name, num_partitions=1, config=dict(topic.settings))
+        answers = self.client.create_topics([wanted], request_timeout=self._request_timeout_s)
+        if _error_code(answers[topic.name]) != KafkaError.TOPIC_ALREADY_EXISTS:
+            answers[topic.name].result()
+
+    def _check_readable(self, topic: str) -> None:
+        deadline = time.monotonic() + self._config.metadata_timeout_s
+        # Brokers learn of a new topic a moment after the controller has answered.
+        while True:
+            answer = self._describe_topics([topic])[topic]
+            is_new = _error_code(answer) == KafkaError.UNKNOWN_TOPIC_OR_PART
+            if not is_new or time.monotonic() > deadline:
+                break
+            time.sleep(RETRY_PAUSE_S)
+        if _is_denied(answer, AclOperation.READ):
+            raise KafkaException(KafkaError(KafkaError.TOPIC_AUTHORIZATION_FAILED))
+        answer.result()
+
+    def _describe_topics(self, topics: list[str]) -> dict[str, Future[Any]]:
+        return self.client.describe_topics(
+            TopicCollection(topics),
+            include_authorized_operations=True,
+            request_timeout=self._request_timeout_s,
+        )
+
+    def _describe_configs(self, topics: Collection[str]) -> dict[str, Future[Any]]:
+        resources = [ConfigResource("topic", topic) for topic in topics]
+        answers = self.client.describe_configs(resources, request_timeout=self._request_timeout_s)
+        return {resource.name: answer for resource, answer in answers.items()}
+
+    def _read_limits(self, topic: str, answer: Future[Any]) -> TopicLimits | Failed:
+        code = _error_code(answer) if answer.done() else KafkaError._TIMED_OUT
+        if code in NO_ANSWER:
             text = "Kafka did not tell the topic's settings in time. Nothing was written."
-            return self._limits.get(topic) or Failed(Cause.UNAVAILABLE, text, error.args[0].str())
-        settings = {entry.name: entry.value for entry in entries if entry.value}
-        limits = self._limits[topic] = _topic_limits(settings, self._own_limit_bytes)
+            detail = KafkaError(code).str()
+            return self._limits.get(topic) or Failed(Cause.UNAVAILABLE, text, detail)
+        if code:
+            return TopicLimits(self._own_limit_bytes, known=False)
+        limits = self._limits[topic] = _topic_limits(_settings(answer), self._own_limit_bytes)
         return limits
+
+
+@contextmanager
+def _explained(topic: str, action: str) -> Iterator[None]:
+    try:
+        yield
+    except KafkaException as failure:
+        raise SharedTopicError(topic, action, failure.args[0]) from None
+
+
+def _error_code(answer: Future[Any]) -> int:
+    """Wait for the answer. The code is 0 if there was no error."""
+    failure = answer.exception()
+    return failure.args[0].code() if isinstance(failure, KafkaException) else 0
+
+
+def _is_denied(description: Future[Any], operation: AclOperation) -> bool:
+    if code := _error_code(description):
+        return code == KafkaError.TOPIC_AUTHORIZATION_FAILED
+    allowed = description.result().authorized_operations
+    return bool(allowed) and not {operation, AclOperation.ALL} & set(allowed)
+
+
+def _settings(answer: Future[Any]) -> dict[str, str]:
+    return {name: entry.value for name, entry in answer.result().items() if entry.value}
 
 
 def _topic_limits(settings: dict[str, str], own_limit_bytes: int) -> TopicLimits:

@@ -10,7 +10,6 @@ from contextlib import contextmanager
 
 from confluent_kafka import KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import (  # type: ignore[attr-defined]
-    AdminClient,
     AlterConfigOpType,
     ConfigEntry,
     ConfigResource,
@@ -18,8 +17,8 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from workers.messages import PoolConfig
-from workers.properties import admin_properties
-from workers.topics.leaders import ask_leader
+from workers.topics.admin import Admin
+from workers.topics.shared import LEADER_IS_CHANGING, RETRY_PAUSE_S
 
 _SEGMENT_MS = "segment.ms"
 _SHORT_SEGMENT_MS = "1000"
@@ -32,23 +31,21 @@ class TrimError(Exception):
 
 
 class Trimmer:
-    """Every method raises TrimError."""
+    """Making one raises SharedTopicError, and every method raises TrimError."""
 
     def __init__(self, config: PoolConfig, topic: str) -> None:
         self._topic = topic
         self._timeout_s = config.metadata_timeout_s
         self._resource = ConfigResource("topic", topic)
-        with self._explained():
-            self._admin = AdminClient(admin_properties(config))
-            listing = self._admin.list_topics(timeout=self._timeout_s)
-        #: The mock cluster has no controller and no disk, and never answers these requests.
-        self.is_possible = listing.controller_id in listing.brokers
+        admin = Admin(config)
+        admin.topic_names(topic)
+        self._admin = admin.client
+        self.is_possible = not admin.is_mock
 
     def delete_before(self, offsets: Mapping[int, int]) -> None:
         with self._explained():
             for number, offset in offsets.items():
-                cut = TopicPartition(self._topic, number, offset)
-                ask_leader(self._admin, cut, self._delete, self._timeout_s)
+                self._delete(TopicPartition(self._topic, number, offset))
 
     @contextmanager
     def new_segments(self) -> Iterator[bool]:
@@ -73,8 +70,17 @@ class Trimmer:
                 self._set_segment_ms(entry.value if is_restored else None)
 
     def _delete(self, cut: TopicPartition) -> None:
-        (done,) = self._admin.delete_records([cut], request_timeout=self._timeout_s).values()
-        done.result()
+        """librdkafka fails this request at once during an election, so it is repeated."""
+        deadline = time.monotonic() + self._timeout_s
+        while True:
+            (done,) = self._admin.delete_records([cut], request_timeout=self._timeout_s).values()
+            if (failure := done.exception()) is None:
+                return
+            if failure.args[0].code() not in LEADER_IS_CHANGING or time.monotonic() > deadline:
+                raise failure
+            time.sleep(RETRY_PAUSE_S)
+            # This replaces the leader that the client remembers.
+            self._admin.list_topics(timeout=self._timeout_s)
 
     def _set_segment_ms(self, value: str | None) -> None:
         operation = AlterConfigOpType["DELETE" if value is None else "SET"]

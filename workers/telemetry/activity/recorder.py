@@ -11,7 +11,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import suppress
 from itertools import islice
 
 from msgspec import msgpack
@@ -26,22 +26,15 @@ from workers.telemetry.activity.format import (
     read_part,
 )
 from workers.telemetry.activity.totals import Totals
+from workers.topics.admin import Admin
 from workers.topics.follower import TopicCursor
-from workers.topics.reader import KafkaRecord, ReadError, TopicReader
-from workers.topics.shared import (
-    ACTIVITY,
-    ERASURES,
-    RIGHTS,
-    SharedTopicError,
-    TopicWriter,
-    ensure_topic,
-)
+from workers.topics.reader import KafkaRecord, existing_topic
+from workers.topics.shared import ACTIVITY, ERASURES, RIGHTS, SharedTopicError, TopicWriter
 
 logger = logging.getLogger(__name__)
 
 WRITE_EVERY_S = 4.0
 
-_KEEP_TRYING_S = 5.0
 _LAST_WRITE_S = 5.0
 _MAX_INBOX_BYTES = 32 * 1024 * 1024
 _WRITE_BYTES = 2 * 1024 * 1024
@@ -113,7 +106,7 @@ class Recorder:
             was_full = self._totals.is_full
             kafka = self._clients()
             kafka.ensure_topics()
-            self._totals.forget(kafka.erased_keys())
+            self._totals.forget({record.key for record in kafka.erasures.new_records()})
             self._write_totals(kafka.writer)
             if not was_full:
                 break
@@ -142,19 +135,21 @@ class Recorder:
         if now < self._heartbeat_at:
             return
         self._heartbeat_at = now + HEARTBEAT_S
-        # There is no topic to maintain if nothing has ever been recorded.
-        with suppress(ReadError), closing(TopicReader(self.config, ACTIVITY.name)) as reader:
-            keys = [b"heartbeat"]
-            if now >= self._expire_at:
-                keys += expired_keys(reader.read(0), now_ms)
-            write_tombstones(self._clients().writer, keys)
-            if now >= self._expire_at:
-                self._expire_at = now + _EXPIRE_EVERY_S
+        keys = [b"heartbeat"]
+        try:
+            with existing_topic(self.config, ACTIVITY.name) as reader:
+                if now >= self._expire_at:
+                    keys += expired_keys(reader.read(0), now_ms)
+        except SharedTopicError:
+            return  # There is no topic to maintain if nothing has ever been recorded.
+        write_tombstones(self._clients().writer, keys)
+        if now >= self._expire_at:
+            self._expire_at = now + _EXPIRE_EVERY_S
 
     def _clients(self) -> "_Clients":
         if self._kafka is None or self._kafka.config is not self.config:
             if self._kafka:
-                self._kafka.close()
+                self._kafka.erasures.close()
             self._kafka = _Clients(self.config)
         return self._kafka
 
@@ -171,42 +166,19 @@ class Recorder:
 
 
 class _Clients:
-    """Every method raises SharedTopicError."""
-
     def __init__(self, config: PoolConfig) -> None:
         self.config = config
         self.has_topics = False
-        self._erasures = TopicCursor(config, ERASURES.name, config.metadata_timeout_s)
-        self.writer = TopicWriter(config, ACTIVITY.name, keep_trying_s=_KEEP_TRYING_S)
+        self.erasures = TopicCursor(config, ERASURES.name)
+        self.writer = TopicWriter(config, ACTIVITY.name)
 
     def ensure_topics(self) -> None:
+        """Raises SharedTopicError."""
         if not self.has_topics:
-            ensure_topic(self.config, ERASURES)
-            ensure_topic(self.config, ACTIVITY)
+            admin = Admin(self.config)
+            admin.ensure_topic(ERASURES)
+            admin.ensure_topic(ACTIVITY)
             self.has_topics = True
-
-    def erased_keys(self) -> set[bytes | None]:
-        """Return the keys that were erased since the last call."""
-        keys = _Keys()
-        self._erasures.catch_up(keys)
-        return keys
-
-    def close(self) -> None:
-        self._erasures.close()
-
-
-class _Keys(set[bytes | None]):
-    def apply(self, records: list[KafkaRecord]) -> None:
-        self.update(record.key for record in records)
-
-    def reset(self) -> None:
-        """What was erased stays erased."""
-
-    def caught_up(self, as_of: float) -> None:
-        """`catch_up` returns then."""
-
-    def fell_behind(self, error: SharedTopicError) -> None:
-        raise error
 
 
 def expired_keys(records: Iterable[KafkaRecord], now_ms: int) -> set[bytes]:
