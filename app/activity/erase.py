@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import msgspec
 
 from workers.messages import PoolConfig
-from workers.telemetry.activity.counter import HAND_OVER_S
 from workers.telemetry.activity.format import (
     HEARTBEAT_S,
     NONE,
@@ -17,13 +16,14 @@ from workers.telemetry.activity.format import (
     stored_id,
 )
 from workers.telemetry.activity.recorder import WRITE_EVERY_S, write_tombstones
+from workers.telemetry.pipe import GATHER_S
 from workers.topics.admin import Admin
 from workers.topics.follower import TopicCursor
 from workers.topics.reader import KafkaRecord
 from workers.topics.shared import ACTIVITY, ERASURES, SharedTopicError, TopicWriter
 
 #: By then, every gateway has written what it had counted.
-_SETTLE_S = HAND_OVER_S + WRITE_EVERY_S + 1.5
+_SETTLE_S = GATHER_S + WRITE_EVERY_S + 2
 #: For Kafka's cleaner to come round and finish, and for the old files to be deleted.
 _CLEANING_S = 3600
 _YEAR_S = 365 * 86400

@@ -150,7 +150,7 @@ def _start_pool(arbiter: Any) -> None:
     except PoolStartError as error:
         sys.exit(f"sluicegate: {error}")
     if settings.server.metrics_address:
-        metrics.connect(pool.metrics_socket.fileno())
+        metrics.connect(pool.telemetry)
     threading.Thread(target=_stop_without, args=(pool,), name="pool watch", daemon=True).start()
 
 

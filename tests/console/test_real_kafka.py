@@ -23,8 +23,7 @@ from tests.support.gateway import Gateway, wait_for
 from tests.support.kafka import Cluster
 from tests.support.site import Site, key, pulse
 from workers.telemetry.activity import recorder
-from workers.telemetry.activity.counter import Counter as ActivityCounter
-from workers.telemetry.activity.counter import socket_pair
+from workers.telemetry.pipe import PipeReader, PipeWriter, socket_pair
 from workers.topics.shared import ACTIVITY
 
 QUICK_CLEANER = {"log.cleaner.backoff.ms": 200, "log.segment.delete.delay.ms": 100}
@@ -92,8 +91,8 @@ def count(config, monkeypatch):
     """Hands increments to a recorder in this process, whose heartbeat is quick."""
     monkeypatch.setattr(recorder, "HEARTBEAT_S", 1)
     ours, theirs = socket_pair()
-    with closing(recorder.Recorder(config, theirs)), closing(ActivityCounter(ours)) as counter:
-        yield lambda *increments: counter.add(increments)
+    with closing(recorder.Recorder(config, PipeReader(theirs))), closing(PipeWriter(ours)) as pipe:
+        yield lambda *increments: pipe.add(increments)
 
 
 def test_counts_outlast_an_outage_and_are_not_doubled(own_site, operator, count, caplog):

@@ -35,8 +35,8 @@ from workers.messages import (
     encode,
 )
 from workers.pool.channel import ClientChannel, NotSent
-from workers.telemetry.activity.counter import Counter
 from workers.telemetry.activity.format import Increment
+from workers.telemetry.pipe import PipeWriter
 
 R = TypeVar("R", bound=Reply)
 
@@ -52,7 +52,7 @@ class PoolClient:
     """
 
     def __init__(
-        self, listeners: Sequence[socket.socket], supervisor: int, activity: Counter
+        self, listeners: Sequence[socket.socket], supervisor: int, activity: PipeWriter
     ) -> None:
         """`supervisor` is a descriptor that hangs up when the supervisor ends."""
         self._listeners = listeners

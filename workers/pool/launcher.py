@@ -16,7 +16,7 @@ from workers.messages import PoolStartError as PoolStartError
 from workers.pool.client import PoolClient
 from workers.properties import with_identity_read
 from workers.telemetry import metrics
-from workers.telemetry.activity.counter import Counter, socket_pair
+from workers.telemetry.pipe import PipeWriter, socket_pair
 
 
 def module_command(module: str) -> tuple[list[str], dict[str, str]]:
@@ -58,22 +58,21 @@ class Pool:
     def __init__(self, config: PoolConfig) -> None:
         """Raises PoolStartError."""
         self.config = config
-        #: Where the gateway's processes send their figures, if there is a metrics address.
-        self.metrics_socket, metrics_source = socket.socketpair(type=socket.SOCK_DGRAM)
+        writing_end, reading_end = socket_pair()
+        #: Carries activity and metrics from this process, and those forked from it.
+        self.telemetry = PipeWriter(writing_end)
         self._link, their_link = Pipe()
         pairs = [socket.socketpair(type=socket.SOCK_DGRAM) for _ in range(config.producers)]
         self._listeners = [ours for ours, _ in pairs]
-        counting, recording = socket_pair()
-        self.activity = Counter(counting)
-        descriptors = [their_link.fileno(), metrics_source.fileno(), recording.fileno()]
+        descriptors = [their_link.fileno(), reading_end.fileno()]
         descriptors += [theirs.fileno() for _, theirs in pairs]
         command, environ = module_command("workers.pool.supervisor")
         environ.pop(metrics.SOCKET_VARIABLE, None)
         if config.metrics_address:
-            environ[metrics.SOCKET_VARIABLE] = str(self.metrics_socket.fileno())
+            environ[metrics.SOCKET_VARIABLE] = str(writing_end.fileno())
         self._supervisor = subprocess.Popen(
             [*command, *map(str, descriptors)],
-            pass_fds=[*descriptors, self.metrics_socket.fileno()],
+            pass_fds=[*descriptors, writing_end.fileno()],
             stdin=subprocess.DEVNULL,
             stdout=subprocess.DEVNULL,
             env=environ,
@@ -81,8 +80,7 @@ class Pool:
             start_new_session=True,
         )
         their_link.close()
-        metrics_source.close()
-        recording.close()
+        reading_end.close()
         for ours, theirs in pairs:
             ours.setblocking(False)
             theirs.close()
@@ -91,7 +89,7 @@ class Pool:
             raise PoolStartError(complaint)
 
     def client(self) -> PoolClient:
-        return PoolClient(self._listeners, self._link.fileno(), self.activity)
+        return PoolClient(self._listeners, self._link.fileno(), self.telemetry)
 
     def is_alive(self) -> bool:
         return self._supervisor.poll() is None
@@ -99,8 +97,8 @@ class Pool:
     def reconfigure(self, config: PoolConfig) -> None:
         """Change to new Kafka clients, which read their certificate files anew. No post fails.
 
-        This blocks for some seconds at most. It raises PoolStartError, and keeps the running
-        clients, unless Kafka lets the new ones in. The number of producers, the retry window and
+        This blocks for up to RECONFIGURE_S. Unless Kafka accepts the new clients, it raises
+        PoolStartError and keeps the running ones. The number of producers, the retry window and
         the metrics address never change.
         """
         fixed = ("producers", "retry_window_s", "metrics_address")
@@ -114,7 +112,7 @@ class Pool:
 
     def close(self) -> None:
         """Wait for the producers to deliver what they hold and end."""
-        self.activity.close()
+        self.telemetry.close()
         self._link.close()
         try:
             self._supervisor.wait(DRAIN_S + 5)
@@ -122,7 +120,6 @@ class Pool:
             self._supervisor.kill()
         for listener in self._listeners:
             listener.close()
-        self.metrics_socket.close()
 
     def _offer(self, config: PoolConfig, timeout_s: float | None) -> str:
         """Return what the supervisor finds wrong with the settings, if anything."""

@@ -2,7 +2,7 @@
 
 It replaces a producer that ends or hangs. If none will start, it ends, and the gateway with it. It
 holds the producers' listening sockets, so a request that comes during a restart waits for it.
-It also records the gateway's activity.
+It also records the gateway's activity, and serves its metrics.
 
 Its parent sends it a PoolConfig, at the start and for each reload, and it passes that on to each
 producer. The answer is a text that says what is wrong with the settings, or an empty one. A
@@ -25,14 +25,15 @@ from workers.pool.launcher import module_command
 from workers.telemetry import metrics
 from workers.telemetry.activity.recorder import Recorder
 from workers.telemetry.log import configure_logging
+from workers.telemetry.pipe import PipeReader
 from workers.tuning import tune_process
 
 logger = logging.getLogger("workers.pool.supervisor")
 
 _START_TIMEOUT_S = 60.0
-_TURN_S = 0.2
-#: This is 12 s. It counts the supervisor's own turns, so a suspended machine kills no producer.
-_MAX_SILENT_TURNS = 60
+_CHECK_INTERVAL_S = 0.2
+#: This is 12 s. Checks are counted and not timed, so that suspending the machine kills no producer.
+_MAX_SILENT_CHECKS = 60
 _MAX_FAILED_STARTS = 20
 
 
@@ -51,10 +52,10 @@ class _Producer:
             descriptors = self._listener_fd, theirs.fileno()
             self.process = subprocess.Popen(
                 [*command, *map(str, (self._number, *descriptors))],
-                pass_fds=[*descriptors, *metrics.inherited()],
+                pass_fds=[*descriptors, *(pipe.socket.fileno() for pipe in metrics.inherited())],
                 env=environ,
             )
-        self._silent_turns = 0
+        self._silent_checks = 0
         self.offer(self._config)
 
     def offer(self, config: PoolConfig) -> None:
@@ -70,13 +71,13 @@ class _Producer:
         return "a producer has ended or does not answer"
 
     def check(self) -> None:
-        """Call once in each turn."""
-        self._silent_turns += 1
+        """Restart the producer if it has ended or hangs. Call this once in each interval."""
+        self._silent_checks += 1
         with suppress(EOFError, OSError):
             while self.link.poll():
                 if isinstance(answer := self._receive(), str) and answer:
                     logger.error("A producer cannot use its settings: %s", answer)
-        if self._silent_turns > _MAX_SILENT_TURNS:
+        if self._silent_checks > _MAX_SILENT_CHECKS:
             logger.error("Producer %d does not respond; killing it", self.process.pid)
             self.process.kill()
             self.process.wait()
@@ -85,7 +86,7 @@ class _Producer:
 
     def _receive(self) -> str | int:
         message: str | int = self.link.recv()
-        self._silent_turns = 0
+        self._silent_checks = 0
         if message == "":
             self._config = self._offered
         elif isinstance(message, int):
@@ -110,7 +111,7 @@ def _first_complaint(producers: list[_Producer], timeout_s: float) -> str:
 def _supervise(parent: Connection, producers: list[_Producer], recorder: Recorder) -> None:
     """Raises EOFError once the parent and its web workers have gone."""
     while all(producer.failed_starts <= _MAX_FAILED_STARTS for producer in producers):
-        has_news = parent.poll(_TURN_S)
+        has_news = parent.poll(_CHECK_INTERVAL_S)
         for producer in producers:
             producer.check()
         if has_news:
@@ -124,7 +125,7 @@ def _supervise(parent: Connection, producers: list[_Producer], recorder: Recorde
     logger.critical("No producer will start; giving up")
 
 
-def main(parent_fd: int, metrics_fd: int, activity_fd: int, *listener_fds: int) -> None:
+def main(parent_fd: int, telemetry_fd: int, *listener_fds: int) -> None:
     # systemd signals every process of a service, and requests in progress still need the pool.
     # The producers inherit these.
     for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -135,14 +136,15 @@ def main(parent_fd: int, metrics_fd: int, activity_fd: int, *listener_fds: int) 
     parent = Connection(parent_fd)
     config: PoolConfig = parent.recv()
     producers: list[_Producer] = []
-    recorder = Recorder(config, socket.socket(fileno=activity_fd))
+    telemetry = PipeReader(socket.socket(fileno=telemetry_fd))
+    recorder = Recorder(config, telemetry)
     try:
         try:
             if config.metrics_address:
                 # A gateway without metrics should not pay for prometheus_client.
                 from workers.telemetry.metrics_server import serve
 
-                serve(config.metrics_address, metrics_fd)
+                serve(config.metrics_address, telemetry)
             producers.extend(_Producer(config, *numbered) for numbered in enumerate(listener_fds))
             complaint = _first_complaint(producers, _START_TIMEOUT_S)
         except (PoolStartError, OSError) as error:
@@ -154,10 +156,11 @@ def main(parent_fd: int, metrics_fd: int, activity_fd: int, *listener_fds: int) 
     finally:
         for producer in producers:
             producer.link.close()
+        deadline = time.monotonic() + DRAIN_S + 3
         recorder.close()
         for producer in producers:
             with suppress(subprocess.TimeoutExpired):
-                producer.process.wait(DRAIN_S + 3)
+                producer.process.wait(max(0.0, deadline - time.monotonic()))
             producer.process.kill()
         for descriptor in listener_fds:
             os.close(descriptor)

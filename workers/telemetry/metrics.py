@@ -1,23 +1,19 @@
 """The table of metrics, and how any process of the gateway records one.
 
-A process sends its figures in datagrams to the pool's supervisor, which adds them up and serves
-them: see `metrics_server`. No file is involved, and counts outlive their process. A label
+A process sends its figures through the `pipe` to the pool's supervisor, which adds them up and
+serves them: see `metrics_server`. No file is involved, and counts outlive their process. A label
 is one of our own names or a topic that exists, never a client's text.
 """
 
 import os
 import socket
-from typing import NamedTuple, TypeAlias
+from functools import cache
+from typing import NamedTuple
 
-from msgspec import msgpack
+from workers.telemetry.pipe import PipeWriter
 
-from workers.telemetry.outbox import Outbox
-
-#: Names the inherited descriptor to which a process sends its figures, if metrics are on.
+#: Names the inherited descriptor of the pipe, if metrics are on.
 SOCKET_VARIABLE = "SLUICEGATE_METRICS_FD"
-MAX_DATAGRAM_BYTES = 32 * 1024
-_EVENTS_PER_DATAGRAM = 64
-_MAX_WAITING_EVENTS = 50_000
 
 
 class Metric(NamedTuple):
@@ -49,8 +45,11 @@ METRICS = {
         "counter", "Keys of a batch that auth.rules would refuse without auth.reportOnly", _TOPIC
     ),
     "cap_refusals": Metric("counter", "Posts that a cap refused", ("cap",)),
-    "taken_over_records": Metric("counter", "Resent", _TOPIC),
-    "blocks_confirmed_timestamp_seconds": Metric("min", "When"),
+    "taken_over_records": Metric(
+        "counter",
+        "Resent records that an earlier attempt had stored, and that were not written again",
+        _TOPIC,
+    ),
     "restarts": Metric("counter", "Processes that ended unexpectedly", ("process",)),
     "dropped_log_lines": Metric("counter", "Lines of the log that nobody read in time"),
     "cache_healthy": Metric("latest", "1 if the cache's last refresh got an answer", ("cache",)),
@@ -59,51 +58,45 @@ METRICS = {
     "kafka_certificate_expiry_timestamp_seconds": Metric(
         "min", "When the Kafka client certificate in use expires; +Inf if there is none"
     ),
+    "blocks_confirmed_timestamp_seconds": Metric(
+        "min", "When Kafka last confirmed the copy of the block list"
+    ),
 }
-#: Two events that are no metrics. Their value is a process id.
+#: These two events are not metrics. Their value is a process id.
 LEAVING, ENDED = "leaving", "ended"
 
-#: A metric's name, the value, and the labels' values.
-Event: TypeAlias = tuple[str, float, tuple[str, ...]]
-
-_socket: socket.socket | None = None
+_pipe: PipeWriter | None = None
 
 
-def inherited() -> list[int]:
-    """Return the descriptor that the pool has handed to this process, if it has handed one."""
-    return [int(text) for text in os.environ.get(SOCKET_VARIABLE, "").split()]
+@cache
+def inherited() -> list[PipeWriter]:
+    """Return the pipe that the pool has handed to this process, if metrics are on."""
+    descriptors = os.environ.get(SOCKET_VARIABLE, "").split()
+    return [PipeWriter(socket.socket(fileno=int(text))) for text in descriptors]
 
 
-def connect(descriptor: int | None = None) -> None:
-    """Record to this socket from now on, also in forked processes."""
-    global _socket
-    _socket = None if descriptor is None else socket.socket(fileno=os.dup(descriptor))
+def connect(pipe: PipeWriter | None = None) -> None:
+    """Record to this pipe from now on, also in forked processes."""
+    global _pipe
+    _pipe = pipe
 
 
 def is_on() -> bool:
-    return _socket is not None
+    return _pipe is not None
 
 
 def record(name: str, value: float, *labels: str) -> None:
     """Add to a counter, set a gauge or observe in a histogram. This never blocks or raises."""
-    if _socket:
-        _outbox.put((name, value, labels))
+    if _pipe:
+        _pipe.record((name, value, labels))
 
 
 def announce_exit() -> None:
-    """Say that this process is about to end as planned, so that its end is no restart."""
-    record(LEAVING, os.getpid())
-    _outbox.flush()
+    """Say that this process is about to end as planned, so that its end is not a restart."""
+    if _pipe:
+        record(LEAVING, os.getpid())
+        _pipe.flush()
 
 
 def process_ended(pid: int, role: str) -> None:
     record(ENDED, pid, role)
-
-
-def _send(events: list[Event]) -> None:
-    assert _socket
-    for at in range(0, len(events), _EVENTS_PER_DATAGRAM):
-        _socket.send(msgpack.encode((os.getpid(), events[at : at + _EVENTS_PER_DATAGRAM])))
-
-
-_outbox = Outbox(_send, _MAX_WAITING_EVENTS)

@@ -1,13 +1,11 @@
 """Adds up the figures of all processes in the supervisor, and serves them to Prometheus."""
 
-import logging
-import socket
 import threading
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from msgspec import msgpack
+from msgspec import Raw, msgpack
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -19,9 +17,8 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
 from workers.messages import PoolStartError
-from workers.telemetry.metrics import ENDED, LEAVING, MAX_DATAGRAM_BYTES, METRICS, Event
-
-logger = logging.getLogger(__name__)
+from workers.telemetry.metrics import ENDED, LEAVING, METRICS
+from workers.telemetry.pipe import GATHER_S, Event, PipeReader
 
 _LATENCY_BUCKETS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 _COMBINE: dict[str, Callable[[list[float]], float]] = {
@@ -31,7 +28,8 @@ _COMBINE: dict[str, Callable[[list[float]], float]] = {
     "latest": lambda values: values[-1],
 }
 #: A scrape waits this long for the figures that are still on their way.
-_SETTLE_S = 0.1
+_SETTLE_S = GATHER_S + 0.1
+_decode_events = msgpack.Decoder(list[Event]).decode
 
 
 class _Totals(Collector):
@@ -52,16 +50,10 @@ class _Totals(Collector):
         self._gauges: dict[tuple[str, tuple[str, ...]], dict[int, float]] = {}
         self._leaving: set[int] = set()
 
-    def follow(self, source: socket.socket) -> None:
-        while True:
-            datagram = source.recv(MAX_DATAGRAM_BYTES)
-            try:
-                pid, events = msgpack.decode(datagram, type=tuple[int, list[Event]])
-                with self._lock:
-                    for event in events:
-                        self._apply(pid, *event)
-            except ValueError as error:
-                logger.error("A metric cannot be recorded: %s", error)
+    def receive(self, pid: int, events: Raw) -> None:
+        with self._lock:
+            for event in _decode_events(events):
+                self._apply(pid, *event)
 
     def collect(self) -> Iterator[Any]:
         time.sleep(_SETTLE_S)
@@ -97,8 +89,8 @@ class _Totals(Collector):
             values[pid] = value
 
 
-def serve(address: tuple[str, int], descriptor: int) -> None:
-    """`descriptor` is the socket on which the figures arrive. Raises PoolStartError."""
+def serve(address: tuple[str, int], pipe: PipeReader) -> None:
+    """Raises PoolStartError."""
     disable_created_metrics()  # type: ignore[no-untyped-call]
     totals, registry = _Totals(), CollectorRegistry()
     registry.register(totals)
@@ -106,5 +98,4 @@ def serve(address: tuple[str, int], descriptor: int) -> None:
         start_http_server(address[1], address[0], registry)
     except OSError as error:
         raise PoolStartError(f"server.metricsAddress: {error.strerror}") from None
-    source = socket.socket(fileno=descriptor)
-    threading.Thread(target=totals.follow, args=(source,), name="metrics", daemon=True).start()
+    pipe.handlers["metrics"] = totals.receive

@@ -1,4 +1,4 @@
-"""A bounded queue that its own thread empties, so that no request waits for a log or a metric."""
+"""A bounded queue that its own thread empties, so that no request waits for the log."""
 
 import os
 import threading

@@ -119,7 +119,9 @@ class Admin:
 
     def topic_names(self, wanted: str) -> Collection[str]:
         """List the topics, or raise a SharedTopicError that names the `wanted` one."""
-        if isinstance(cluster := self.cluster(), Failed):
+        # A client that has had one answer may still be connecting to the broker that it asks next.
+        timeout_s = None if self._cluster_id is None else self._request_timeout_s
+        if isinstance(cluster := self.cluster(timeout_s), Failed):
             cause = KafkaError(KafkaError._TRANSPORT, cluster.detail)
             raise SharedTopicError(wanted, "looked up", cause)
         return cluster.topics

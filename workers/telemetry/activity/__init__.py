@@ -1,6 +1,6 @@
 """Carries a gateway's counts of activity to Kafka.
 
-web worker        supervisor
-Counter  ------>  Recorder, with its Totals  ------>  _sluicegate_activity
-         each 1 s                            each 4 s
+web worker               supervisor
+PipeWriter  ---------->  Recorder, with its Totals  ------>  _sluicegate_activity
+            each 0.25 s                             each 4 s
 """

@@ -1,23 +1,19 @@
 """The supervisor's end: adds up what the web workers count, and writes it to Kafka.
 
-One thread only receives, so that no web worker waits while Kafka is away. The other does the rest,
-with Kafka clients of its own that start at the first count.
+The pipe's thread only fills an inbox. The recorder's own thread does the rest, with Kafka clients
+that it opens at the first count.
 """
 
 import logging
-import select
-import socket
 import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import suppress
 from itertools import islice
 
-from msgspec import msgpack
+from msgspec import Raw, msgpack
 
 from workers.messages import PoolConfig
-from workers.telemetry.activity.counter import MAX_DATAGRAM_BYTES
 from workers.telemetry.activity.format import (
     DAY_MS,
     HEARTBEAT_S,
@@ -26,6 +22,7 @@ from workers.telemetry.activity.format import (
     read_part,
 )
 from workers.telemetry.activity.totals import Totals
+from workers.telemetry.pipe import PipeReader
 from workers.topics.admin import Admin
 from workers.topics.follower import TopicCursor
 from workers.topics.reader import KafkaRecord, existing_topic
@@ -37,6 +34,7 @@ WRITE_EVERY_S = 4.0
 
 _LAST_WRITE_S = 5.0
 _MAX_INBOX_BYTES = 32 * 1024 * 1024
+_TAKE_BYTES = 256 * 1024
 _WRITE_BYTES = 2 * 1024 * 1024
 _WRITE_RECORDS = 5000
 _EXPIRE_EVERY_S = 6 * 3600
@@ -44,43 +42,45 @@ _decode_increments = msgpack.Decoder(list[Increment]).decode
 
 
 class Recorder:
-    def __init__(self, config: PoolConfig, link: socket.socket) -> None:
+    def __init__(self, config: PoolConfig, pipe: PipeReader) -> None:
         #: Assign new settings to have the next write use them.
         self.config = config
-        self._link = link
-        self._link.setblocking(False)
-        self._inbox: deque[bytes] = deque()
+        self._pipe = pipe
+        self._inbox: deque[Raw] = deque()
         self._inbox_bytes = 0
-        self._receiving = threading.Lock()
+        self._inbox_lock = threading.Lock()
         self._totals = Totals()
         self._kafka: _Clients | None = None
         self._is_failing = self._is_denied = self._has_dropped = False
         self._heartbeat_at = self._expire_at = time.monotonic() + HEARTBEAT_S
         self._stopping = threading.Event()
-        threading.Thread(target=self._listen, name="activity in", daemon=True).start()
-        self._writer = threading.Thread(target=self._run, name="activity out", daemon=True)
+        pipe.handlers["activity"] = self._receive
+        self._writer = threading.Thread(target=self._run, name="activity", daemon=True)
         self._writer.start()
 
     def close(self) -> None:
         """Write what is left. This waits a few seconds at most."""
-        self._receive()
+        self._pipe.drain()
         self._stopping.set()
         self._writer.join(0 if self._is_denied else _LAST_WRITE_S)
 
-    def _listen(self) -> None:
-        poller = select.poll()
-        poller.register(self._link, select.POLLIN)
-        while poller.poll() and not self._stopping.is_set():
-            self._receive()
+    def _receive(self, pid: int, increments: Raw) -> None:
+        with self._inbox_lock:
+            if self._inbox_bytes < _MAX_INBOX_BYTES:
+                self._inbox.append(increments)
+                self._inbox_bytes += len(increments)
+            else:
+                self._has_dropped = True
 
-    def _receive(self) -> None:
-        with self._receiving, suppress(OSError):
-            while datagram := self._link.recv(MAX_DATAGRAM_BYTES):
-                if self._inbox_bytes < _MAX_INBOX_BYTES:
-                    self._inbox.append(datagram)
-                    self._inbox_bytes += len(datagram)
-                else:
-                    self._has_dropped = True
+    def _take_increments(self) -> list[Increment]:
+        """Take several datagrams at once, since adding them together decodes each total once."""
+        increments: list[Increment] = []
+        with self._inbox_lock:
+            left_bytes = self._inbox_bytes - _TAKE_BYTES
+            while self._inbox and self._inbox_bytes > left_bytes:
+                self._inbox_bytes -= len(self._inbox[0])
+                increments += _decode_increments(self._inbox.popleft())
+        return increments
 
     def _run(self) -> None:
         is_last, due_at = False, time.monotonic() + WRITE_EVERY_S
@@ -99,10 +99,7 @@ class Recorder:
         while self._inbox or self._totals.has_unwritten:
             # The totals come first, since they take less memory than the inbox while Kafka is away.
             while self._inbox and not self._totals.is_full:
-                with self._receiving:
-                    datagram = self._inbox.popleft()
-                    self._inbox_bytes -= len(datagram)
-                self._totals.add(_decode_increments(datagram))
+                self._totals.add(self._take_increments())
             was_full = self._totals.is_full
             kafka = self._clients()
             kafka.ensure_topics()
