@@ -12,7 +12,7 @@ from gunicorn.app.base import BaseApplication
 from msgspec.structs import replace
 
 from app.config import Settings
-from app.console.copies import LocalCaches
+from app.console.caches import LocalCaches
 from app.console.web import create_console
 
 log = logging.getLogger(__name__)

@@ -20,7 +20,7 @@ from app.activity.summary import (
 )
 from app.blocks.format import Block
 from app.console.access import Reader
-from app.console.copies import LocalCaches
+from app.console.caches import LocalCaches
 from app.console.export import participants_csv
 from workers.telemetry.activity.format import DAY_MS, KEPT_DAYS, NONE
 

@@ -24,7 +24,7 @@ from app.activity.summary import ago, iso_time
 from app.config import Settings
 from app.console import heat_map, views
 from app.console.access import Access, Login, Reader
-from app.console.copies import LocalCaches
+from app.console.caches import LocalCaches
 from app.console.explanations import explain
 from app.terminal import printable
 
