@@ -30,7 +30,7 @@ from workers.telemetry.activity.format import (
     Counts,
     LastRefusal,
     encode,
-    part_value,
+    totals_value,
 )
 from workers.topics.shared import ACTIVITY, TopicWriter
 
@@ -148,7 +148,7 @@ def _month(users: list[str], gateways: int) -> Iterator[tuple[bytes, bytes]]:
                     refusal = LastRefusal(at_ms, "token_rejected", None, "The token has expired")
                     table[NONE] = {names[0]: Counts(0, 0, {refusal.check: 1}, refusal)}
                 serial += 1
-                yield prefix + serial.to_bytes(6), part_value(whose, 1, encode(table))
+                yield prefix + serial.to_bytes(6), totals_value(whose, 1, encode(table))
 
 
 def _time_pages(link: str, url: str, users: list[str]) -> None:

@@ -12,7 +12,7 @@ from workers.telemetry.activity.format import (
     HEARTBEAT_S,
     NONE,
     decode_table,
-    read_part,
+    read_totals,
     stored_id,
 )
 from workers.telemetry.activity.recorder import WRITE_EVERY_S, write_tombstones
@@ -78,14 +78,19 @@ class _UserActivity:
                 continue
             if value is None:
                 self.rows_by_key.pop(key, None)
-            elif (part := read_part(value)) is None:
+            elif (totals := read_totals(value)) is None:
                 self.unreadable += 1
-            elif (part.whose.issuer, part.whose.user) == self._name and self._name[1] != NONE:
+            elif (
+                totals.activity_key.issuer,
+                totals.activity_key.user,
+            ) == self._name and self._name[1] != NONE:
                 try:
-                    table = decode_table(part.table)
+                    table = decode_table(totals.table)
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     table = {}
-                self.rows_by_key[key] = {(part.whose, s, t) for s in table for t in table[s]}
+                self.rows_by_key[key] = {
+                    (totals.activity_key, s, t) for s in table for t in table[s]
+                }
 
 
 def _remove(config: PoolConfig, keys: list[bytes]) -> None:

@@ -25,7 +25,7 @@ from workers.telemetry.activity.format import (
 
 _TOPIC_NAME = re.compile(r"[A-Za-z0-9._-]{1,249}")
 _MAX_TEXT_CHARS = 300
-#: Of one batch from a sender who writes only for itself.
+#: A sender who writes only for itself has at most this many keys of a batch counted apart.
 _MAX_OWN_KEYS = 32
 
 
@@ -56,16 +56,16 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
         )
 
     tallies = outcome.tallies or ([Tally(Owner(), 0)] if refusal else [])
-    is_sprawling = len(tallies) > _MAX_OWN_KEYS and not _writes_for_others(sender)
+    has_too_many_keys = len(tallies) > _MAX_OWN_KEYS and not _writes_for_others(sender)
     issuer = NONE if sender.is_radar else stored_id(sender.issuer or "unknown")
     found = []
     for tally in tallies:
-        project, user, source = _ids(Owner() if is_sprawling else tally.owner, sender)
+        project, user, source = _ids(Owner() if has_too_many_keys else tally.owner, sender)
         if refusal:
             counts = _refused(refusal, now_ms)
-            # Kafka may have failed only some records. It is known whose if they share an owner.
+            # Kafka may have stored some of the records. Their owner is known if there is only one.
             if len(tallies) == 1 and not tally.quarantined:
-                counts.records = sum(n for part, _, n in outcome.spans if part != UNKNOWN)
+                counts.records = sum(n for partition, _, n in outcome.spans if partition != UNKNOWN)
         elif sender is OPERATOR:
             counts = Counts(tally.records, replayed_ms=now_ms)
         else:
@@ -73,8 +73,8 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
             counts = Counts(stored, now_ms if stored else 0)
             if tally.quarantined:
                 counts.quarantined, counts.quarantined_ms = tally.quarantined, now_ms
-        whose = ActivityKey(day, is_rehearsal, issuer, stored_id(project), stored_id(user))
-        found.append((whose, stored_id(source), topic, counts))
+        activity_key = ActivityKey(day, is_rehearsal, issuer, stored_id(project), stored_id(user))
+        found.append((activity_key, stored_id(source), topic, counts))
     return found
 
 

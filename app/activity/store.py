@@ -21,7 +21,7 @@ from app.activity.summary import (
     Participant,
     Project,
     Selection,
-    stuck_lines,
+    stuck_rows,
 )
 from workers.telemetry.activity.format import (
     DAY_MS,
@@ -31,7 +31,7 @@ from workers.telemetry.activity.format import (
     decode_table,
     encode,
     first_kept_day,
-    read_part,
+    read_totals,
 )
 from workers.topics.reader import KafkaRecord
 from workers.topics.shared import SharedTopicError
@@ -40,11 +40,12 @@ _SCHEMA = """
 PRAGMA journal_mode = OFF;
 PRAGMA secure_delete = ON;
 PRAGMA cache_size = -65536;
-CREATE TABLE part (
+CREATE TABLE daily_totals (
     key BLOB NOT NULL UNIQUE, participant INTEGER, day INTEGER, revision INTEGER,
     records INTEGER, quarantined INTEGER, refusals INTEGER, success_ms INTEGER, counts BLOB
 );
-CREATE INDEX part_by_day ON part (participant, day, records, quarantined, refusals, success_ms);
+CREATE INDEX totals_by_day
+    ON daily_totals (participant, day, records, quarantined, refusals, success_ms);
 CREATE TABLE participant (
     id INTEGER PRIMARY KEY, is_rehearsal INTEGER, issuer TEXT, project TEXT, user TEXT,
     folded TEXT, success_ms INTEGER, is_stuck INTEGER, summary BLOB
@@ -52,14 +53,14 @@ CREATE TABLE participant (
 CREATE INDEX participant_by_project ON participant (is_rehearsal, project, is_stuck, success_ms);
 CREATE INDEX participant_by_user ON participant (user);
 """
-_PUT_PART = """
-INSERT INTO part VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE SET
+_PUT_TOTALS = """
+INSERT INTO daily_totals VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?) ON CONFLICT (key) DO UPDATE SET
     revision = excluded.revision, records = excluded.records, quarantined = excluded.quarantined,
     refusals = excluded.refusals, success_ms = excluded.success_ms, counts = excluded.counts
 WHERE excluded.revision > revision
 """
 _DAYS = """
-SELECT day, sum(records), sum(quarantined), sum(refusals), max(success_ms) FROM part
+SELECT day, sum(records), sum(quarantined), sum(refusals), max(success_ms) FROM daily_totals
 WHERE participant = ? GROUP BY day
 """
 #: Activity with no user belongs to no phone, so it is never silent.
@@ -101,10 +102,10 @@ class ActivityStore:
                     self.unreadable += 1
                 elif value is None:
                     self._delete("key = ?", key)
-                elif (part := read_part(value)) is None:
+                elif (daily := read_totals(value)) is None:
                     self.unreadable += 1
                 else:
-                    self._put(key, part)
+                    self._put(key, daily)
         self.offsets_read = (self.offsets_read or [records[0].offset])[0], records[-1].offset
 
     def reset(self) -> None:
@@ -128,43 +129,43 @@ class ActivityStore:
 
     def projects(self, visible: Collection[str] | None, silent_before_ms: int) -> list[Project]:
         """List the `visible` projects, or all if that is None. Rehearsals come last."""
-        rows = self._rows(
+        selected = self._query(
             f"""SELECT project, is_rehearsal, count(*), sum(is_stuck),
                 sum({_IS_SILENT} AND NOT is_stuck), max(success_ms)
             FROM participant GROUP BY is_rehearsal, project
             ORDER BY is_rehearsal, project = '', project""",
             {"silent_before_ms": silent_before_ms},
         )
-        found = [Project(name, bool(rehearsal), *counts) for name, rehearsal, *counts in rows]
+        found = [Project(name, bool(rehearsal), *counts) for name, rehearsal, *counts in selected]
         return [each for each in found if visible is None or each.name in visible]
 
     def count(self, selection: Selection) -> int:
         where, values = _where(selection)
-        return int(self._rows(f"SELECT count(*) FROM participant WHERE {where}", values)[0][0])
+        return int(self._query(f"SELECT count(*) FROM participant WHERE {where}", values)[0][0])
 
     def participants(
         self, selection: Selection, limit: int = -1, offset: int = 0
     ) -> Iterator[Participant]:
-        """The stuck come first, then the silent, and each group is in the order of its ids."""
+        """List stuck participants first, then silent ones, each group in the order of its ids."""
         where, values = _where(selection)
-        rows = self._rows(
+        selected = self._query(
             f"""SELECT summary FROM participant WHERE {where}
             ORDER BY is_stuck DESC, {_IS_SILENT} AND NOT is_stuck DESC, project, user, issuer
             LIMIT :limit OFFSET :offset""",
             values | {"limit": limit, "offset": offset},
         )
-        return (_decode_participant(summary) for (summary,) in rows)
+        return (_decode_participant(summary) for (summary,) in selected)
 
-    def lines(self, participant: Participant, *, by_day: bool = False) -> list[ActivityRow]:
-        """Return the totals of each source and topic. The stuck come first."""
+    def rows(self, participant: Participant, *, by_day: bool = False) -> list[ActivityRow]:
+        """Return the totals of each source and topic. Stuck rows come first."""
         with self._lock:
             name = participant.name
             id_ = self._ids.get((name.is_rehearsal, name.issuer, name.user), {}).get(name.project)
-            lines = self._lines(id_, 0, by_day)
-        stuck = {(line.source, line.topic) for line in participant.stuck}
-        for line in lines:
-            line.is_stuck = (line.source, line.topic) in stuck
-        return sorted(lines, key=lambda line: (not line.is_stuck, line.source, line.topic))
+            rows = self._activity_rows(id_, 0, by_day)
+        stuck = {(row.source, row.topic) for row in participant.stuck}
+        for row in rows:
+            row.is_stuck = (row.source, row.topic) in stuck
+        return sorted(rows, key=lambda row: (not row.is_stuck, row.source, row.topic))
 
     @contextmanager
     def _transaction(self) -> Iterator[None]:
@@ -175,17 +176,17 @@ class ActivityStore:
             finally:
                 self._db.commit()
 
-    def _rows(self, query: str, values: dict[str, Any]) -> list[Any]:
+    def _query(self, query: str, values: dict[str, Any]) -> list[Any]:
         with self._lock:
             return self._db.execute(query, values).fetchall()
 
-    def _put(self, key: bytes, part: DailyTotals) -> None:
-        day, is_rehearsal, issuer, project, user = part.whose
+    def _put(self, key: bytes, daily: DailyTotals) -> None:
+        day, is_rehearsal, issuer, project, user = daily.activity_key
         if self._only_project not in (None, project) or self._only_user not in (None, user):
             return
         try:
-            totals = _totals(decode_table(part.table))
-            is_sound = max(day, part.revision, *totals) < _MAX_COUNT and min(totals) >= 0
+            totals = _totals(decode_table(daily.table))
+            is_sound = max(day, daily.revision, *totals) < _MAX_COUNT and min(totals) >= 0
         except (msgspec.DecodeError, UnicodeDecodeError):
             is_sound = False
         if not is_sound:
@@ -196,57 +197,55 @@ class ActivityStore:
             if project not in ids:
                 ids[project] = self._last_id = self._last_id + 1
             self._changed.add(person)
-            row = key, ids[project], day, part.revision, *totals, bytes(part.table)
-            self._db.execute(_PUT_PART, row)
+            columns = key, ids[project], day, daily.revision, *totals, bytes(daily.table)
+            self._db.execute(_PUT_TOTALS, columns)
 
     def _delete(self, condition: str, value: object) -> None:
         affected = self._db.execute(
             f"""SELECT is_rehearsal, issuer, user FROM participant
-            WHERE id IN (SELECT participant FROM part WHERE {condition})""",
+            WHERE id IN (SELECT participant FROM daily_totals WHERE {condition})""",
             [value],
         )
         self._changed.update((bool(flag), issuer, user) for flag, issuer, user in affected)
-        self._db.execute(f"DELETE FROM part WHERE {condition}", [value])
+        self._db.execute(f"DELETE FROM daily_totals WHERE {condition}", [value])
 
-    def _lines(self, id_: int | None, first_day: int, by_day: bool = False) -> list[ActivityRow]:
-        lines: dict[tuple[str, str], ActivityRow] = {}
-        query = "SELECT day, counts FROM part WHERE participant = ? AND day >= ?"
+    def _activity_rows(
+        self, id_: int | None, first_day: int, by_day: bool = False
+    ) -> list[ActivityRow]:
+        rows: dict[tuple[str, str], ActivityRow] = {}
+        query = "SELECT day, counts FROM daily_totals WHERE participant = ? AND day >= ?"
         for day, table in self._db.execute(query, (id_, first_day)):
             for source, topics in decode_table(table).items():
                 for topic, counts in topics.items():
-                    if (line := lines.get((source, topic))) is None:
-                        line = lines[source, topic] = ActivityRow(source, topic, Counts())
-                    line.counts.add(counts)
+                    if (row := rows.get((source, topic))) is None:
+                        row = rows[source, topic] = ActivityRow(source, topic, Counts())
+                    row.counts.add(counts)
                     if by_day:
                         more = Day(counts.records, counts.quarantined, counts.refused)
-                        line.days[day] = line.days.get(day, Day()) + more
-        return list(lines.values())
+                        row.days[day] = row.days.get(day, Day()) + more
+        return list(rows.values())
 
     def _summarize(self, person: tuple[bool, str, str]) -> None:
         """A user's projects are taken together, since a rejected token names only the first."""
         is_rehearsal, issuer, user = person
-        ids, found = self._ids[person], {}
+        ids, days, success_ms = self._ids[person], {}, {}
         for project, id_ in list(ids.items()):
-            if rows := self._db.execute(_DAYS, [id_]).fetchall():
-                found[project] = rows
+            if totals := self._db.execute(_DAYS, [id_]).fetchall():
+                days[project] = {day: Day(*counts) for day, *counts, _ in totals}
+                success_ms[project] = max(time_ms for *_, time_ms in totals)
             else:
                 self._db.execute("DELETE FROM participant WHERE id = ?", [ids.pop(project)])
         if not ids:
             del self._ids[person]
             return
-        last_success_ms = max(row[4] for rows in found.values() for row in rows)
-        first_day = (last_success_ms - STUCK_FOR_MS) // DAY_MS
+        first_day = (max(success_ms.values()) - STUCK_FOR_MS) // DAY_MS
         recent: dict[str, list[ActivityRow]] = {}
-        if any(row[3] and row[0] >= first_day for rows in found.values() for row in rows):
-            recent = {project: self._lines(id_, first_day) for project, id_ in ids.items()}
-        stuck = stuck_lines(recent)
-        for project, rows in found.items():
-            summary = Participant(
-                Name(is_rehearsal, issuer, project, user),
-                success_ms=max(row[4] for row in rows),
-                days={row[0]: Day(*row[1:4]) for row in rows},
-                stuck=stuck.get(project, []),
-            )
+        if any(own[day].refusals for own in days.values() for day in own if day >= first_day):
+            recent = {project: self._activity_rows(id_, first_day) for project, id_ in ids.items()}
+        stuck = stuck_rows(recent)
+        for project in ids:
+            name = Name(is_rehearsal, issuer, project, user)
+            summary = Participant(name, success_ms[project], days[project], stuck.get(project, []))
             facts = user.casefold(), summary.success_ms, bool(summary.stuck), encode(summary)
             self._db.execute(
                 "REPLACE INTO participant VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
@@ -255,7 +254,7 @@ class ActivityStore:
 
 
 def _totals(table: Table) -> tuple[int, int, int, int]:
-    """This runs for every line of the topic, so it does the least that it can."""
+    """This runs for every record of the topic, so it does the least that it can."""
     records = quarantined = refusals = success_ms = 0
     for topics in table.values():
         for counts in topics.values():

@@ -110,55 +110,55 @@ class Selection(Struct, frozen=True, kw_only=True):
     states: Sequence[State | Literal["idle"]] = ()
 
 
-def stuck_lines(by_project: Mapping[str, list[ActivityRow]]) -> dict[str, list[Stuck]]:
+def stuck_rows(by_project: Mapping[str, list[ActivityRow]]) -> dict[str, list[Stuck]]:
     """Find one user's refusals that no success has followed on the same source and topic.
 
     A refusal that came before the key was read has no source, so any source and project clears it.
     """
     latest: dict[tuple[str | None, str, str], int] = {}
-    for project, lines in by_project.items():
-        for line in lines:
-            for topic in (line.topic, NONE):
-                for name in ((project, line.source, topic), (None, NONE, topic)):
-                    latest[name] = max(latest.get(name, 0), line.counts.success_ms)
+    for project, rows in by_project.items():
+        for row in rows:
+            for topic in (row.topic, NONE):
+                for name in ((project, row.source, topic), (None, NONE, topic)):
+                    latest[name] = max(latest.get(name, 0), row.counts.success_ms)
     given_up_ms = latest.get((None, NONE, NONE), 0) - STUCK_FOR_MS
     found: dict[str, list[Stuck]] = {}
-    for project, lines in by_project.items():
+    for project, rows in by_project.items():
         stuck = [
-            Stuck(line.source, line.topic, refusal)
-            for line in lines
-            if (refusal := line.counts.last_refusal)
+            Stuck(row.source, row.topic, refusal)
+            for row in rows
+            if (refusal := row.counts.last_refusal)
             and refusal.time_ms > given_up_ms
             and refusal.time_ms
-            >= latest[None if line.source == NONE else project, line.source, line.topic]
+            >= latest[None if row.source == NONE else project, row.source, row.topic]
         ]
         found[project] = sorted(stuck, key=lambda each: -each.refusal.time_ms)
     return found
 
 
-def joined(lines: list[ActivityRow]) -> list[ActivityRow]:
+def joined(rows: list[ActivityRow]) -> list[ActivityRow]:
     """Show refusals that have no source beside the source of their topic, if it has just one."""
     by_topic: dict[str, list[ActivityRow]] = {}
-    for line in lines:
-        if line.source != NONE:
-            by_topic.setdefault(line.topic, []).append(line)
-    found = {(line.source, line.topic): line for line in lines}
-    for line in lines:
-        owners = by_topic.get(line.topic, ())
-        if line.source == NONE and not line.counts.success_ms and len(owners) == 1:
-            found[owners[0].source, line.topic] = owners[0].plus(found.pop((NONE, line.topic)))
-    return sorted(found.values(), key=lambda line: (not line.is_stuck, line.source, line.topic))
+    for row in rows:
+        if row.source != NONE:
+            by_topic.setdefault(row.topic, []).append(row)
+    found = {(row.source, row.topic): row for row in rows}
+    for row in rows:
+        owners = by_topic.get(row.topic, ())
+        if row.source == NONE and not row.counts.success_ms and len(owners) == 1:
+            found[owners[0].source, row.topic] = owners[0].plus(found.pop((NONE, row.topic)))
+    return sorted(found.values(), key=lambda row: (not row.is_stuck, row.source, row.topic))
 
 
-def line_as_json(name: Name, line: ActivityRow) -> dict[str, Any]:
-    """A line of `status --json`, and a row of the console's JSON route."""
-    counts, refusal = line.counts, line.counts.last_refusal
+def row_as_json(name: Name, row: ActivityRow) -> dict[str, Any]:
+    """Return the object that `status --json` and the console's JSON route give for a row."""
+    counts, refusal = row.counts, row.counts.last_refusal
     last_stored = iso_time(max(counts.stored_ms, counts.replayed_ms))
-    row = {
+    fields = {
         "project": name.project or None,
         "user": name.user or None,
-        "source": line.source or None,
-        "topic": line.topic or None,
+        "source": row.source or None,
+        "topic": row.topic or None,
         "records": counts.records,
         "last_stored": last_stored,
         "refusals": counts.refused,
@@ -171,14 +171,14 @@ def line_as_json(name: Name, line: ActivityRow) -> dict[str, Any]:
         },
         "refusals_by_check": counts.refusals or {},
         "quarantined": counts.quarantined,
-        "stuck": line.is_stuck,
+        "stuck": row.is_stuck,
         "issuer": name.issuer or None,
         "rehearsal": name.is_rehearsal,
     }
     if name.is_rehearsal:
-        row |= {"records": 0, "last_stored": None, "quarantined": 0}
-        row |= {"would_store": counts.records, "would_quarantine": counts.quarantined}
-    return row
+        fields |= {"records": 0, "last_stored": None, "quarantined": 0}
+        fields |= {"would_store": counts.records, "would_quarantine": counts.quarantined}
+    return fields
 
 
 def iso_time(time_ms: int) -> str | None:

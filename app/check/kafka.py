@@ -140,7 +140,7 @@ def _shared_topics(
     admin: Admin, as_producer: Admin, cluster: Cluster, served: list[str]
 ) -> Iterator[Finding]:
     """A gateway serves without these, but then shares no blocks, retry keys or activity."""
-    part, names = "shared topics", [topic.name for topic in GATEWAY_TOPICS]
+    section, names = "shared topics", [topic.name for topic in GATEWAY_TOPICS]
     present = [name for name in names if name in cluster.topics]
     lacks = {
         "missing, or hidden from kafka.admin": [name for name in names if name not in present],
@@ -150,15 +150,15 @@ def _shared_topics(
     for lack, topics in lacks.items():
         if topics:
             fix = f"{RIGHTS}. A gateway creates the missing ones when it starts."
-            yield Finding("warning", part, f"{lack}: {', '.join(topics)}", fix)
+            yield Finding("warning", section, f"{lack}: {', '.join(topics)}", fix)
     problems = list(_too_few_replicas(cluster, present, served))
     limits = _limits(admin, [BLOCKS.name])[BLOCKS.name] if BLOCKS.name in present else None
     if limits and max(limits.retention_ms, limits.retention_bytes) >= 0:
         text = f"Kafka deletes old records of {BLOCKS.name}, so a block would end by itself"
-        problems.append(Finding("problem", part, text, "Set its cleanup.policy to compact."))
+        problems.append(Finding("problem", section, text, "Set its cleanup.policy to compact."))
     yield from problems
     if not problems and not any(lacks.values()):
-        yield Finding("ok", part, ", ".join(names))
+        yield Finding("ok", section, ", ".join(names))
 
 
 def _too_few_replicas(cluster: Cluster, shared: list[str], served: list[str]) -> Iterator[Finding]:

@@ -1,4 +1,4 @@
-"""The console's copies of activity, quarantine and blocks. Threads fill them, and pages read."""
+"""The console's local caches of activity, quarantine and blocks. Threads keep them current."""
 
 import logging
 import re
@@ -46,7 +46,7 @@ class LocalCaches:
         self.blocks: dict[tuple[str, str], Block] | None = None
         #: By project and user. None until the topic has been read.
         self.quarantine: dict[tuple[str, str], list[Waiting]] | None = None
-        #: Why a copy is out of date, by its name.
+        #: Why a cache is out of date, by its name.
         self.errors: dict[str, str] = {}
         self._cursor = TopicCursor(self._config, ACTIVITY.name)
         self._quarantine_offsets: dict[int, range] | None = None
@@ -83,7 +83,7 @@ class LocalCaches:
                         is_known = isinstance(error, SharedTopicError | CheckFailed)
                         log.error("Cannot read %s: %s", name, error, exc_info=not is_known)
                     self.errors[name] = str(error)
-                # The others are read whole each time, so a large one is read less often.
+                # Blocks and quarantine are read whole each time, so large ones are read less often.
                 rest_s = 0.0 if name == "activity" else 10 * (time.thread_time() - started_at)
                 self._stopped.wait(pause_s + rest_s)
 
@@ -104,11 +104,17 @@ class LocalCaches:
 def _grouped(backlog: Iterable[QuarantineEntry]) -> dict[tuple[str, str], list[Waiting]]:
     """Keep what the entries say about themselves, and nothing of their values."""
     found: dict[tuple[str, str], dict[tuple[str, str, str], Waiting]] = {}
-    for held in backlog:
-        if (entry := held.entry) is None:
+    for quarantined in backlog:
+        if (entry := quarantined.entry) is None:
             continue
-        groups = found.setdefault((stored_id(held.owner.project), stored_id(held.owner.user)), {})
-        name = stored_id(held.owner.source), entry.topic, _POSITION.sub("", entry.reason)[:300]
+        groups = found.setdefault(
+            (stored_id(quarantined.owner.project), stored_id(quarantined.owner.user)), {}
+        )
+        name = (
+            stored_id(quarantined.owner.source),
+            entry.topic,
+            _POSITION.sub("", entry.reason)[:300],
+        )
         if name not in groups and len(groups) >= _MAX_GROUPS:
             name = "", "", "Other reasons"
         group = groups.setdefault(name, Waiting(*name))

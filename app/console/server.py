@@ -1,4 +1,4 @@
-"""Runs the console under gunicorn. It has one worker, which holds the copies and the sessions."""
+"""Runs the console under gunicorn. It has one worker, which holds the caches and the sessions."""
 
 import logging
 import secrets
@@ -44,10 +44,10 @@ class _Server(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> Flask:
         logging.basicConfig(format="sluicegate: %(message)s", level=logging.INFO)
-        copies = LocalCaches(self._settings)
-        copies.start()
-        threading.Thread(target=_log_progress, args=(copies,), daemon=True).start()
-        return create_console(self._settings, copies, secret=self._secret, label=self._label)
+        caches = LocalCaches(self._settings)
+        caches.start()
+        threading.Thread(target=_log_progress, args=(caches,), daemon=True).start()
+        return create_console(self._settings, caches, secret=self._secret, label=self._label)
 
 
 def serve(settings: Settings, port: int | None, label: str | None) -> None:
@@ -75,11 +75,11 @@ def serve(settings: Settings, port: int | None, label: str | None) -> None:
     _Server(settings, listener.detach(), secret, label).run()
 
 
-def _log_progress(copies: LocalCaches) -> None:
+def _log_progress(caches: LocalCaches) -> None:
     started_at = logged_at = time.monotonic()
-    while not copies.is_loaded:
+    while not caches.is_loaded:
         time.sleep(0.1)
-        if time.monotonic() - logged_at >= _PROGRESS_EVERY_S and not copies.errors.get("activity"):
+        if time.monotonic() - logged_at >= _PROGRESS_EVERY_S and not caches.errors.get("activity"):
             logged_at = time.monotonic()
-            log.info("Loading activity: %d%%", copies.percent_loaded)
+            log.info("Loading activity: %d%%", caches.percent_loaded)
     log.info("The console is ready, after %.1f s", time.monotonic() - started_at)

@@ -20,7 +20,7 @@ from app.activity.summary import (
     ago,
     duration_ms,
     joined,
-    line_as_json,
+    row_as_json,
 )
 from app.config import Settings
 from app.console.explanations import explain
@@ -57,16 +57,16 @@ class _StoreWithProgress(ActivityStore):
         click.echo("\x1b[K", nl=False, err=True)
 
 
-def print_status(settings: Settings, question: Filter, *, as_json: bool) -> None:
+def print_status(settings: Settings, wanted: Filter, *, as_json: bool) -> None:
     """Raises SharedTopicError."""
-    project, user = (id_ and stored_id(id_) for id_ in (question.project, question.user))
+    project, user = (id_ and stored_id(id_) for id_ in (wanted.project, wanted.user))
     kind = _StoreWithProgress if sys.stderr.isatty() else ActivityStore
     with closing(kind(project=project, user=user)) as store:
         with closing(TopicCursor(command_config(settings), ACTIVITY.name)) as cursor:
             cursor.catch_up(store)
-        report = _Report(store, question)
+        report = _Report(store, wanted)
         if as_json:
-            rehearsal = question.rehearsal
+            rehearsal = wanted.rehearsal
             report.print_json(settings.server.rehearsal if rehearsal is None else rehearsal)
         elif not report.print_tables():
             _explain_emptiness(settings, store)
@@ -84,26 +84,26 @@ def _explain_emptiness(settings: Settings, store: ActivityStore) -> None:
 
 
 class _Report:
-    def __init__(self, store: ActivityStore, question: Filter) -> None:
+    def __init__(self, store: ActivityStore, wanted: Filter) -> None:
         self._store = store
-        self._question = question
+        self._wanted = wanted
         self._now_ms = time.time_ns() // 1_000_000
-        states: list[Literal["stuck", "idle"]] = ["stuck"] if question.only_stuck else []
+        states: list[Literal["stuck", "idle"]] = ["stuck"] if wanted.only_stuck else []
         silence_ms = duration_ms(DEFAULT_SILENCE)
-        if question.silence_ms is not None:
-            silence_ms = question.silence_ms
+        if wanted.silence_ms is not None:
+            silence_ms = wanted.silence_ms
             states.append("idle")
         self._selection = Selection(silent_before_ms=self._now_ms - silence_ms, states=states)
 
     def print_json(self, is_rehearsal: bool) -> None:
         for participant in self._participants(is_rehearsal):
-            lines = self._chosen(participant, self._store.lines(participant))
-            rows = (line_as_json(participant.name, line) for line in lines)
-            click.echo("\n".join(map(json.dumps, rows)))
+            rows = self._chosen(participant, self._store.rows(participant))
+            objects = (row_as_json(participant.name, row) for row in rows)
+            click.echo("\n".join(map(json.dumps, objects)))
 
     def print_tables(self) -> bool:
         """Return whether there was anything to print."""
-        asked, has_printed = self._question.rehearsal, False
+        asked, has_printed = self._wanted.rehearsal, False
         for is_rehearsal in (False, True) if asked is None else (asked,):
             if participants := list(self._participants(is_rehearsal)):
                 if is_rehearsal:
@@ -115,19 +115,19 @@ class _Report:
     def _participants(self, is_rehearsal: bool) -> Iterator[Participant]:
         return self._store.participants(replace(self._selection, is_rehearsal=is_rehearsal))
 
-    def _chosen(self, participant: Participant, lines: list[ActivityRow]) -> list[ActivityRow]:
+    def _chosen(self, participant: Participant, rows: list[ActivityRow]) -> list[ActivityRow]:
         is_idle = participant.success_ms < self._selection.silent_before_ms
-        if self._question.only_stuck and not (is_idle and "idle" in self._selection.states):
-            return [line for line in lines if line.is_stuck]
-        return lines
+        if self._wanted.only_stuck and not (is_idle and "idle" in self._selection.states):
+            return [row for row in rows if row.is_stuck]
+        return rows
 
     def _print_table(self, participants: list[Participant], is_rehearsal: bool) -> None:
-        by_line = self._question.user is not None or self._question.only_stuck
-        head = ["STATE", "PROJECT", "USER", *(["SOURCE", "TOPIC"] if by_line else [])]
+        by_row = self._wanted.user is not None or self._wanted.only_stuck
+        head = ["STATE", "PROJECT", "USER", *(["SOURCE", "TOPIC"] if by_row else [])]
         head += ["LAST SUCCESS", "WOULD STORE" if is_rehearsal else "RECORDS"]
-        head += ["QUARANTINED", "REFUSALS", "LAST REFUSAL" if by_line else "STUCK ON"]
-        rows = [row for each in participants for row in self._rows(each, by_line)]
-        _print_columns(head, rows)
+        head += ["QUARANTINED", "REFUSALS", "LAST REFUSAL" if by_row else "STUCK ON"]
+        table = [cells for each in participants for cells in self._cells(each, by_row)]
+        _print_columns(head, table)
         states = [self._state(each, bool(each.stuck)) for each in participants]
         counts = ", ".join(f"{states.count(state):,} {state}" for state in dict.fromkeys(states))
         click.echo(f"\nParticipants: {counts}. Counts are for the last {KEPT_DAYS} days.")
@@ -136,10 +136,10 @@ class _Report:
             text = f"{printable(check)}: {found.cause} {found.cure}"
             click.echo("\n" + click.wrap_text(text, 100, subsequent_indent="  "))
 
-    def _rows(self, participant: Participant, by_line: bool) -> Iterator[list[str]]:
+    def _cells(self, participant: Participant, by_row: bool) -> Iterator[list[str]]:
         name = participant.name
         user = f"{name.user} ({name.issuer})" if name.issuer else name.user
-        if not by_line:
+        if not by_row:
             total, stuck = participant.total, participant.stuck
             why = f"{stuck[0].topic or '-'}: {self._refusal(stuck[0].refusal)}" if stuck else ""
             yield [
@@ -149,13 +149,13 @@ class _Report:
                 why + (f", and {len(stuck) - 1} more" if len(stuck) > 1 else ""),
             ]
             return
-        for line in self._chosen(participant, joined(self._store.lines(participant))):
-            counts = line.counts
-            state = self._state(replace(participant, success_ms=counts.success_ms), line.is_stuck)
-            # Such a line holds only refusals that came before any key was read.
-            is_over = not (line.is_stuck or counts.success_ms)
+        for row in self._chosen(participant, joined(self._store.rows(participant))):
+            counts = row.counts
+            state = self._state(replace(participant, success_ms=counts.success_ms), row.is_stuck)
+            # Such a row holds only refusals that came before any key was read.
+            is_over = not (row.is_stuck or counts.success_ms)
             yield [
-                *("" if is_over else state, name.project, user, line.source, line.topic),
+                *("" if is_over else state, name.project, user, row.source, row.topic),
                 "" if is_over else ago(counts.success_ms, self._now_ms),
                 *(f"{n:,}" for n in (counts.records, counts.quarantined, counts.refused)),
                 self._refusal(counts.last_refusal) if counts.last_refusal else "",
@@ -171,12 +171,12 @@ class _Report:
         return f"{refusal.check}{where}, {ago(refusal.time_ms, self._now_ms)}"
 
 
-def _print_columns(head: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
-    cells = [head, *([printable(cell) or "-" for cell in row] for row in rows)]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    for row in cells:
+def _print_columns(head: Sequence[str], table: Sequence[Sequence[str]]) -> None:
+    table_cells = [head, *([printable(cell) or "-" for cell in cells] for cells in table)]
+    widths = [max(map(len, column)) for column in zip(*table_cells, strict=True)]
+    for cells in table_cells:
         padded = (
             cell.rjust(width) if title in _NUMBERS else cell.ljust(width)
-            for cell, width, title in zip(row, widths, head, strict=True)
+            for cell, width, title in zip(cells, widths, head, strict=True)
         )
         click.echo("  ".join(padded).rstrip())

@@ -16,7 +16,7 @@ from app.activity.summary import (
     State,
     duration_ms,
     joined,
-    line_as_json,
+    row_as_json,
 )
 from app.blocks.format import Block
 from app.console.access import Reader
@@ -43,8 +43,8 @@ class Query:
     now_ms: int
 
 
-def copies() -> LocalCaches:
-    installed: LocalCaches = current_app.extensions["copies"]
+def caches() -> LocalCaches:
+    installed: LocalCaches = current_app.extensions["caches"]
     return installed
 
 
@@ -71,7 +71,7 @@ def project() -> str:
 def export() -> Response:
     query = _query(needs_project=True)
     selection = query.selection
-    participants = copies().activity.participants(selection)
+    participants = caches().activity.participants(selection)
     content = participants_csv(participants, query.shown, selection.silent_before_ms)
     name = secure_filename(selection.project or "") or "participants"
     name += "-rehearsal" if selection.is_rehearsal else ""
@@ -81,36 +81,36 @@ def export() -> Response:
 
 @bp.get("/participant")
 def participant() -> str:
-    query, local = _query(needs_project=True), copies()
+    query, local = _query(needs_project=True), caches()
     ids = {name: request.args.get(name, NONE) for name in ("user", "issuer")}
     selection = replace(query.selection, search="", states=(), **ids)
     found = next(local.activity.participants(selection), None)
     if found is None:
         abort(404, f"This participant has had no activity in the last {KEPT_DAYS} days.")
-    name, lines = found.name, joined(local.activity.lines(found, by_day=True))
+    name, rows = found.name, joined(local.activity.rows(found, by_day=True))
     named = [("user", name.user), ("project", name.project)]
-    named += [("source", source) for source in dict.fromkeys(line.source for line in lines)]
+    named += [("source", source) for source in dict.fromkeys(row.source for row in rows)]
     blocks: list[Block] = [block for each in named if (block := (local.blocks or {}).get(each))]
     waiting = None
     if local.quarantine is not None:
         waiting = local.quarantine.get((name.project, name.user), [])
     return render_template(
-        "participant.html", query=query, who=found, lines=lines, blocks=blocks, waiting=waiting
+        "participant.html", query=query, who=found, rows=rows, blocks=blocks, waiting=waiting
     )
 
 
 @bp.get("/api/status")
 def api_status() -> Response:
-    query, store = _query(), copies().activity
+    query, store = _query(), caches().activity
     selection = replace(query.selection, user=request.args.get("user"))
     found = list(store.participants(selection, PAGE_SIZE + 1, (query.page - 1) * PAGE_SIZE))
-    rows = [
-        line_as_json(each.name, line) | {"state": each.state(selection.silent_before_ms)}
+    objects = [
+        row_as_json(each.name, row) | {"state": each.state(selection.silent_before_ms)}
         for each in found[:PAGE_SIZE]
-        for line in store.lines(each)
+        for row in store.rows(each)
     ]
     following = link("pages.api_status", page=query.page + 1) if found[PAGE_SIZE:] else None
-    return Response(encode({"rows": rows, "next": following}), mimetype="application/json")
+    return Response(encode({"rows": objects, "next": following}), mimetype="application/json")
 
 
 @bp.app_template_global()
@@ -121,11 +121,11 @@ def link(endpoint: str, **changes: Any) -> str:
 
 
 def _projects(query: Query) -> list[Project]:
-    return copies().activity.projects(query.selection.visible, query.selection.silent_before_ms)
+    return caches().activity.projects(query.selection.visible, query.selection.silent_before_ms)
 
 
 def _project_page(query: Query, chosen: Project) -> str:
-    store = copies().activity
+    store = caches().activity
     g.link_defaults = {"project": chosen.name, "rehearsal": 1 if chosen.is_rehearsal else None}
     selection = replace(query.selection, project=chosen.name, is_rehearsal=chosen.is_rehearsal)
     count = store.count(selection)

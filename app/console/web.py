@@ -41,7 +41,7 @@ _HEADERS = {
 
 
 def create_console(
-    settings: Settings, copies: LocalCaches, *, secret: str | None, label: str | None = None
+    settings: Settings, caches: LocalCaches, *, secret: str | None, label: str | None = None
 ) -> Flask:
     """`secret` is the one in the link, or None where people log in."""
     console = settings.console
@@ -54,13 +54,13 @@ def create_console(
         SESSION_COOKIE_SAMESITE="Lax",
         SESSION_COOKIE_SECURE=(console.origin or "").startswith("https:"),
     )
-    app.extensions["copies"] = copies
+    app.extensions["caches"] = caches
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
     app.jinja_env.filters.update(
         ago=ago, iso_time=iso_time, printable=printable, counted=heat_map.counted
     )
     app.jinja_env.globals.update(
-        copies=copies,
+        caches=caches,
         explain=explain,
         heat_map=heat_map,
         label=label,
@@ -68,10 +68,10 @@ def create_console(
         now=time.time,
     )
     access = Access(app, settings, secret)
-    app.before_request(_Guard(settings, access, copies).check)
+    app.before_request(_Guard(settings, access, caches).check)
     app.after_request(_add_headers)
     app.register_error_handler(HTTPException, _failure)
-    app.add_url_rule(f"{console.prefix}/health", "health", lambda: {"loaded": copies.is_loaded})
+    app.add_url_rule(f"{console.prefix}/health", "health", lambda: {"loaded": caches.is_loaded})
     app.register_blueprint(views.bp, url_prefix=console.prefix)
     if access.login:
         app.register_blueprint(_login_routes(access.login), url_prefix=console.prefix)
@@ -81,13 +81,13 @@ def create_console(
 class _Guard:
     """Runs before every view, so that a new one is closed unless it is listed as public."""
 
-    def __init__(self, settings: Settings, access: Access, copies: LocalCaches) -> None:
+    def __init__(self, settings: Settings, access: Access, caches: LocalCaches) -> None:
         self._origin = settings.console.origin
         self._hosts = {*_LOOPBACK, settings.console.address[0]} - {"0.0.0.0", "::"}
         if self._origin:
             self._hosts.add(urlsplit(self._origin).hostname or "")
         self._access = access
-        self._copies = copies
+        self._caches = caches
 
     def check(self) -> ResponseReturnValue | None:
         if request.endpoint == "health":
@@ -102,10 +102,10 @@ class _Guard:
             return self._ask_for_login()
         self._check_blocks(reader)
         g.reader = reader
-        if self._copies.is_loaded:
+        if self._caches.is_loaded:
             return None
         if request.endpoint == "pages.api_status":
-            abort(503, f"The console is loading: {self._copies.percent_loaded}%")
+            abort(503, f"The console is loading: {self._caches.percent_loaded}%")
         return render_template("loading.html"), 503, {"Retry-After": "1"}
 
     def _reader(self) -> Reader | None:
@@ -127,7 +127,7 @@ class _Guard:
     def _check_blocks(self, reader: Reader) -> None:
         if reader.user is None and reader.client_id is None:
             return
-        if (blocks := self._copies.blocks) is None:
+        if (blocks := self._caches.blocks) is None:
             abort(503, "The console has not read the list of blocks yet.")
         for name in (("user", reader.user or ""), ("client", reader.client_id or "")):
             if (block := blocks.get(name)) and reader.issued_at_epoch_s < block.cutoff:

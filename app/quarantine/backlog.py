@@ -39,7 +39,7 @@ class QuarantineEntry:
 
 @dataclass(frozen=True, slots=True)
 class Selection:
-    """Chooses the entries that match every part that is given."""
+    """Chooses the entries that match every field that is given."""
 
     topic: str | None = None
     project: str | None = None
@@ -48,23 +48,26 @@ class Selection:
     #: Makes `user` the subject of this provider's tokens, and not RADAR's user.
     provider: str | None = None
 
-    def has(self, held: QuarantineEntry) -> bool:
-        token, user = held.entry.token if held.entry else TokenFacts(), held.owner.user
+    def has(self, quarantined: QuarantineEntry) -> bool:
+        token, user = (
+            quarantined.entry.token if quarantined.entry else TokenFacts(),
+            quarantined.owner.user,
+        )
         if self.provider:
             user = token.subject
         return (
-            self.topic in (None, held.entry and held.entry.topic)
-            and self.project in (None, held.owner.project)
+            self.topic in (None, quarantined.entry and quarantined.entry.topic)
+            and self.project in (None, quarantined.owner.project)
             and self.provider in (None, token.provider)
             and self.user in (None, user)
-            and (self.ids is None or held.id in self.ids)
+            and (self.ids is None or quarantined.id in self.ids)
         )
 
-    def may_have(self, held: QuarantineEntry) -> bool:
+    def may_have(self, quarantined: QuarantineEntry) -> bool:
         """What cannot be read might be anyone's, so it is shown, though it is never deleted."""
-        if held.defect is None or self.ids is not None:
-            return self.has(held)
-        return held.entry is None or self.topic in (None, held.entry.topic)
+        if quarantined.defect is None or self.ids is not None:
+            return self.has(quarantined)
+        return quarantined.entry is None or self.topic in (None, quarantined.entry.topic)
 
 
 class Backlog:
@@ -125,6 +128,6 @@ def _marker(stored: KafkaRecord) -> Replayed | None:
     return found if isinstance(found, Replayed) else None
 
 
-def _arrival(held: QuarantineEntry) -> tuple[int, str, int]:
-    entry = held.entry
+def _arrival(quarantined: QuarantineEntry) -> tuple[int, str, int]:
+    entry = quarantined.entry
     return (entry.time_ms, entry.request_id, entry.index) if entry else (0, "", 0)

@@ -36,9 +36,9 @@ class Correction(Struct, frozen=True):
     user: str | None = None
     source: str | None = None
 
-    def applied_to(self, held: QuarantineEntry, entry: Quarantined) -> Quarantined:
+    def applied_to(self, quarantined: QuarantineEntry, entry: Quarantined) -> Quarantined:
         """The key and the topic were authorized when the record was sent, so they cannot change."""
-        owner = held.owner
+        owner = quarantined.owner
         stored = entry.topic, owner.project, owner.user, owner.source
         written = self.topic, self.project, self.user, self.source
         if any(new not in (None, old) for new, old in zip(written, stored, strict=True)):
@@ -48,9 +48,9 @@ class Correction(Struct, frozen=True):
         return replace(entry, json=text, binary=None if text else self.binary, sent_schema=schema)
 
 
-def export_line(held: QuarantineEntry) -> str:
+def export_line(quarantined: QuarantineEntry) -> str:
     """One JSON object, with the value's own text as its member `value`, so no digit changes."""
-    row = entry_row(held, with_content=True)
+    row = entry_row(quarantined, with_content=True)
     if (text := row.pop("json", None)) is None:
         return json.dumps(row)
     # JSON has these characters only between its tokens.

@@ -12,16 +12,19 @@ _LAST_MS_OF_9999 = 253_402_300_799_999
 Row = dict[str, Any]
 
 
-def entry_row(held: QuarantineEntry, *, with_content: bool = False) -> Row:
-    row: Row = {"entry": f"{held.stored.partition}:{held.stored.offset}", "id": held.id}
-    if entry := held.entry:
+def entry_row(quarantined: QuarantineEntry, *, with_content: bool = False) -> Row:
+    row: Row = {
+        "entry": f"{quarantined.stored.partition}:{quarantined.stored.offset}",
+        "id": quarantined.id,
+    }
+    if entry := quarantined.entry:
         moment = datetime.fromtimestamp(min(max(0, entry.time_ms), _LAST_MS_OF_9999) // 1000, UTC)
         row |= {
             "time": f"{moment:%Y-%m-%dT%H:%M:%SZ}",
             "topic": entry.topic,
-            "project": held.owner.project,
-            "user": held.owner.user,
-            "source": held.owner.source,
+            "project": quarantined.owner.project,
+            "user": quarantined.owner.user,
+            "source": quarantined.owner.source,
             "partition": entry.partition,
             "request_id": entry.request_id,
             "index": entry.index,
@@ -31,14 +34,14 @@ def entry_row(held: QuarantineEntry, *, with_content: bool = False) -> Row:
         if with_content:
             binary = None if entry.binary is None else base64.b64encode(entry.binary).decode()
             row |= {"sent_schema": entry.sent_schema, "json": entry.json, "binary": binary}
-    row["defect"] = held.defect
+    row["defect"] = quarantined.defect
     return {name: value for name, value in row.items() if value is not None}
 
 
 def result_row(
-    held: QuarantineEntry, why_left: str | None, stats: ConversionStats, *, dry_run: bool
+    quarantined: QuarantineEntry, why_left: str | None, stats: ConversionStats, *, dry_run: bool
 ) -> Row:
-    row = entry_row(held)
+    row = entry_row(quarantined)
     if why_left is not None:
         return row | {"outcome": "left", "why": why_left}
     return row | {

@@ -5,7 +5,7 @@ import json
 import time
 
 from app.activity.store import ActivityStore
-from app.activity.summary import Selection, line_as_json
+from app.activity.summary import Selection, row_as_json
 from workers.telemetry.activity.format import DAY_MS, ActivityKey, Counts, LastRefusal
 from workers.telemetry.activity.totals import Totals
 from workers.topics.reader import KafkaRecord
@@ -53,7 +53,7 @@ def load(records, store=None):
 
 def rows_in(store, *, rehearsal=False):
     participants = store.participants(Selection(silent_before_ms=0, is_rehearsal=rehearsal))
-    return [line_as_json(each.name, line) for each in participants for line in store.lines(each)]
+    return [row_as_json(each.name, line) for each in participants for line in store.rows(each)]
 
 
 def pick(rows, *members):

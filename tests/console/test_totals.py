@@ -10,7 +10,7 @@ from msgspec import msgpack
 
 from app.activity.summary import Selection
 from tests.console.support import HOUR_MS, event, load, parts_of, pick, rows_in, written
-from workers.telemetry.activity.format import part_value
+from workers.telemetry.activity.format import totals_value
 from workers.telemetry.activity.recorder import expired_keys
 from workers.telemetry.activity.totals import Totals
 from workers.topics.reader import KafkaRecord
@@ -91,8 +91,8 @@ def test_records_in_other_formats_are_counted_and_left_out():
     others = [
         b"\xff",
         msgpack.encode([2, whose, 1, {}]),
-        part_value(whose, 1, msgpack.encode("text")),
-        part_value(whose, 1, msgpack.encode({"s": {"t": [2**63 - 1]}})),
+        totals_value(whose, 1, msgpack.encode("text")),
+        totals_value(whose, 1, msgpack.encode({"s": {"t": [2**63 - 1]}})),
     ]
 
     store = load([*((b"k", value) for value in others), *parts_of([event("ben", records=1)])])

@@ -25,16 +25,16 @@ PAGES += ["/participant?project=radar&user=ana"]
 
 
 @pytest.fixture
-def copies():
+def caches():
     events = [event("ana", records=1), event("olga", records=1, project="other")]
     store = load(parts_of([*events, event("nobody's", records=1, project="")]))
     return SimpleNamespace(activity=store, is_loaded=True, blocks={}, quarantine=None, errors={})
 
 
 @pytest.fixture
-def make(settings_with, copies):
+def make(settings_with, caches):
     return lambda **console: create_console(
-        settings_with(console=console), copies, secret=SECRET
+        settings_with(console=console), caches, secret=SECRET
     ).test_client()
 
 
@@ -87,7 +87,7 @@ def test_a_bearer_token_sees_the_projects_of_its_staff_roles(make, site, claims,
     assert [row["user"] for row in reply.json["rows"]] == users
 
 
-def test_bad_and_blocked_tokens_are_refused(make, site, copies):
+def test_bad_and_blocked_tokens_are_refused(make, site, caches):
     def status(token, path="/api/status"):
         return make().get(path, headers={"Authorization": f"Bearer {token}"}).status_code
 
@@ -96,12 +96,12 @@ def test_bad_and_blocked_tokens_are_refused(make, site, copies):
     assert status(site.issuer.token(**PROJECT_ADMIN, exp=1)) == 401
     assert [status(staff, f"/api/status?project={p}") for p in ("other", "none", "")] == [403] * 3
     assert (status(staff), status(SECRET)) == (200, 200)
-    copies.blocks = {("user", "anna"): Block("user", "anna", "Left")}
+    caches.blocks = {("user", "anna"): Block("user", "anna", "Left")}
     assert status(staff) == 403
 
 
-def test_pages_hold_everybody_once(visitor, copies):
-    load(parts_of(event(f"u{n:03}", records=1, project="big") for n in range(250)), copies.activity)
+def test_pages_hold_everybody_once(visitor, caches):
+    load(parts_of(event(f"u{n:03}", records=1, project="big") for n in range(250)), caches.activity)
     users, path = [], "/api/status?project=big"
 
     while path:
@@ -121,8 +121,8 @@ def test_a_bad_parameter_is_named(visitor, parameter):
 
 
 @pytest.mark.parametrize("id_", ["=1", "+1", "-1", "@a", " =1", "\t=1", "a;=1", "a\n=1", "\uff1d1"])
-def test_no_cell_of_the_export_begins_a_formula(visitor, copies, id_):
-    load(parts_of([event(id_, records=1, project=id_)]), copies.activity)
+def test_no_cell_of_the_export_begins_a_formula(visitor, caches, id_):
+    load(parts_of([event(id_, records=1, project=id_)]), caches.activity)
 
     reply = visitor.get("/project.csv", query_string={"project": id_})
 
@@ -131,11 +131,11 @@ def test_no_cell_of_the_export_begins_a_formula(visitor, copies, id_):
     assert row["user"].rpartition(";")[2].rpartition("\n")[2].startswith("'")
 
 
-def test_loading_and_a_stale_copy_are_said(visitor, copies):
-    copies.activity.current_at_epoch_s = time.time() - 600
+def test_loading_and_a_stale_copy_are_said(visitor, caches):
+    caches.activity.current_at_epoch_s = time.time() - 600
     assert "out of date" in visitor.get("/").text
 
-    vars(copies).update(activity=ActivityStore(), is_loaded=False, percent_loaded=42)
+    vars(caches).update(activity=ActivityStore(), is_loaded=False, percent_loaded=42)
     for path in PAGES:
         assert visitor.get(path).status_code == 503 and "42%" in visitor.get(path).text
 

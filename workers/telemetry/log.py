@@ -63,11 +63,11 @@ class _Stream:
         # Each write holds whole lines, and is small enough to reach a shared pipe in one piece.
         # It bypasses `sys.stdout`, whose lock a blocked write would hold when the process exits.
         with open(self._descriptor, "wb", closefd=False) as stream:
-            held_bytes = 0
+            buffered_bytes = 0
             for line in lines:
-                if (held_bytes := held_bytes + len(line)) > select.PIPE_BUF:
+                if (buffered_bytes := buffered_bytes + len(line)) > select.PIPE_BUF:
                     stream.flush()
-                    held_bytes = len(line)
+                    buffered_bytes = len(line)
                 stream.write(line)
         if dropped := self._dropped:
             self._dropped = 0

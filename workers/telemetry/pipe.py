@@ -76,11 +76,11 @@ class PipeWriter:
         """Count activity. The caller must not use the increments again."""
         with self._lock:
             pending = self._increments
-            for whose, source, topic, counts in increments:
-                if (earlier := pending.get((whose, source, topic))) is not None:
+            for activity_key, source, topic, counts in increments:
+                if (earlier := pending.get((activity_key, source, topic))) is not None:
                     earlier.add(counts)
                 elif len(pending) < _MAX_INCREMENTS:
-                    pending[whose, source, topic] = counts
+                    pending[activity_key, source, topic] = counts
         if not self._is_scheduled:
             self._schedule()
 

@@ -1,10 +1,10 @@
 """The records of the activity topic. docs/console.md describes them.
 
-A record is a part: one gateway's running totals for one user and day. Only that gateway writes its
-key, and always with the whole totals, so a write that is repeated changes nothing. A reader keeps
-the last revision of each key, and adds up the parts.
+A record holds one gateway's running totals for one user and day. Only that gateway writes its key,
+and always with the whole totals, so a write that is repeated changes nothing. A reader keeps the
+last revision of each key, and adds up the records of a user.
 
-Keys are random and name nobody, so a tombstone leaves no trace of whose part it removed.
+Keys are random and name nobody, so a tombstone leaves no trace of the user that it removed.
 """
 
 import hashlib
@@ -25,7 +25,7 @@ _MAX_ID_CHARS = 255
 
 
 class ActivityKey(NamedTuple):
-    """Whose activity a part holds, and on which day."""
+    """Names the user and the day to which activity belongs."""
 
     #: Days since 1970, in UTC.
     day: int
@@ -87,7 +87,7 @@ Increment: TypeAlias = tuple[ActivityKey, str, str, Counts]
 
 class DailyTotals(Struct, frozen=True, array_like=True, gc=False):
     version: int
-    whose: ActivityKey
+    activity_key: ActivityKey
     revision: int
     #: An encoded Table.
     table: Raw
@@ -95,20 +95,20 @@ class DailyTotals(Struct, frozen=True, array_like=True, gc=False):
 
 encode = msgpack.Encoder().encode
 decode_table = msgpack.Decoder(Table).decode
-_decode_part = msgpack.Decoder(DailyTotals).decode
+_decode_totals = msgpack.Decoder(DailyTotals).decode
 
 
-def part_value(whose: ActivityKey, revision: int, table: bytes) -> bytes:
-    return encode(DailyTotals(VERSION, whose, revision, Raw(table)))
+def totals_value(activity_key: ActivityKey, revision: int, table: bytes) -> bytes:
+    return encode(DailyTotals(VERSION, activity_key, revision, Raw(table)))
 
 
-def read_part(value: bytes) -> DailyTotals | None:
+def read_totals(value: bytes) -> DailyTotals | None:
     """Return None for anything that this version did not write."""
     try:
-        part = _decode_part(value)
+        totals = _decode_totals(value)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
-    return part if part.version == VERSION else None
+    return totals if totals.version == VERSION else None
 
 
 def first_kept_day(now_ms: int) -> int:

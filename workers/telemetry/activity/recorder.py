@@ -19,7 +19,7 @@ from workers.telemetry.activity.format import (
     HEARTBEAT_S,
     Increment,
     first_kept_day,
-    read_part,
+    read_totals,
 )
 from workers.telemetry.activity.totals import Totals
 from workers.telemetry.pipe import PipeReader
@@ -109,11 +109,11 @@ class Recorder:
                 break
 
     def _write_totals(self, writer: TopicWriter) -> None:
-        parts = self._totals.unwritten()
+        unwritten = self._totals.unwritten()
         while True:
             page, size_bytes = {}, 0
-            for whose, key, value in islice(parts, _WRITE_RECORDS):
-                page[whose] = key, value
+            for activity_key, key, value in islice(unwritten, _WRITE_RECORDS):
+                page[activity_key] = key, value
                 if (size_bytes := size_bytes + len(value)) >= _WRITE_BYTES:
                     break
             if not page:
@@ -179,16 +179,16 @@ class _Clients:
 
 
 def expired_keys(records: Iterable[KafkaRecord], now_ms: int) -> set[bytes]:
-    """Read the topic's start, up to the first part that is well within its time.
+    """Read the topic's start, up to the first record that is too recent to have expired.
 
-    Retention alone would keep old parts for as long as compaction joins them with newer ones.
+    Retention alone would keep old records for as long as compaction joins them with newer ones.
     """
     first_day, keys = first_kept_day(now_ms), set()
     for record in records:
-        if record.key and record.value and (part := read_part(record.value)):
-            if part.whose.day > first_day + 1:
+        if record.key and record.value and (totals := read_totals(record.value)):
+            if totals.activity_key.day > first_day + 1:
                 break
-            if part.whose.day < first_day:
+            if totals.activity_key.day < first_day:
                 keys.add(record.key)
     return keys
 

@@ -1,7 +1,7 @@
-"""The parts that one gateway is adding to, within a fixed amount of memory.
+"""The daily totals that one gateway is adding to, within a fixed amount of memory.
 
-A part that Kafka has acknowledged can be forgotten at any time. Its user then gets a new part with
-a new key, and readers add the two.
+Totals that Kafka has acknowledged can be forgotten at any time. The user then gets new totals with
+a new record key, and readers add the two.
 """
 
 import collections
@@ -18,23 +18,23 @@ from workers.telemetry.activity.format import (
     Table,
     decode_table,
     encode,
-    part_value,
+    totals_value,
 )
 
 #: About 13,000 users with 20 topics each.
 MAX_BYTES = 20 * 1024 * 1024
 
-#: What Python takes to hold a part, beyond its table.
-_PART_OVERHEAD_BYTES = 640
-#: One sender chooses these names freely under some settings. Further ones are counted as NONE.
+#: The memory that Python needs for one user's daily totals, beyond their table.
+_OVERHEAD_BYTES = 640
+#: Under some settings a sender can invent these names. Those past a limit are counted as NONE.
 _MAX_PROJECTS = 16
 _MAX_SOURCES = 32
 _MAX_REFUSED_TOPICS = 8
-_MAX_LINES = 1000
+_MAX_ROWS = 1000
 _EMPTY = encode({})
 
 
-class _Part(Struct, gc=False):
+class _Daily(Struct, gc=False):
     key: bytes
     table: bytes = _EMPTY
     revision: int = 0
@@ -46,13 +46,13 @@ class Totals:
     def __init__(self, max_bytes: int = MAX_BYTES) -> None:
         self._max_bytes = max_bytes
         self._size_bytes = 0
-        #: Those that Kafka has, with the one that has been idle for longest first.
-        self._written: collections.OrderedDict[ActivityKey, _Part] = collections.OrderedDict()
-        self._unwritten: dict[ActivityKey, _Part] = {}
+        #: The totals that Kafka has acknowledged, least recently used first.
+        self._written: collections.OrderedDict[ActivityKey, _Daily] = collections.OrderedDict()
+        self._unwritten: dict[ActivityKey, _Daily] = {}
         self._projects: collections.Counter[ActivityKey] = collections.Counter()
         # Keys that follow each other are cheap for a reader to index.
         self._key_prefix = secrets.token_bytes(10)
-        self._parts_begun = 0
+        self._keys_made = 0
 
     @property
     def has_unwritten(self) -> bool:
@@ -60,71 +60,79 @@ class Totals:
 
     @property
     def is_full(self) -> bool:
-        """Whether only a write can make room."""
+        """Whether no memory can be freed until more has been written to Kafka."""
         return self._size_bytes >= self._max_bytes and not self._written
 
     def add(self, increments: Iterable[Increment]) -> None:
-        by_part = collections.defaultdict(list)
+        by_key = collections.defaultdict(list)
         for increment in increments:
-            by_part[increment[0]].append(increment)
-        for whose, own in by_part.items():
-            part = self._open(whose)
-            table = decode_table(part.table)
+            by_key[increment[0]].append(increment)
+        for activity_key, own in by_key.items():
+            daily = self._open(activity_key)
+            table = decode_table(daily.table)
             for _, source, topic, counts in own:
-                _line(table, source, topic, counts).add(counts)
-            self._size_bytes -= len(part.table)
-            # The encoder's result keeps spare room, which a copy does not.
-            part.table = bytes(memoryview(encode(table)))
-            part.revision += 1
-            self._size_bytes += len(part.table)
+                _row(table, source, topic, counts).add(counts)
+            self._size_bytes -= len(daily.table)
+            # The encoder's result has spare capacity, which a copy does not.
+            daily.table = bytes(memoryview(encode(table)))
+            daily.revision += 1
+            self._size_bytes += len(daily.table)
         while self._size_bytes >= self._max_bytes and self._written:
             self._release(*self._written.popitem(last=False))
 
     def unwritten(self) -> Iterator[tuple[ActivityKey, bytes, bytes]]:
-        """Yield the key and the value of each part that Kafka lacks."""
-        for whose, part in list(self._unwritten.items()):
-            yield whose, part.key, part_value(whose, part.revision, part.table)
+        """Yield the activity key, the record key and the value of the totals that Kafka lacks."""
+        for activity_key, daily in list(self._unwritten.items()):
+            yield activity_key, daily.key, totals_value(activity_key, daily.revision, daily.table)
 
     def mark_written(self, written: Iterable[ActivityKey]) -> None:
-        for whose in written:
-            self._written[whose] = self._unwritten.pop(whose)
+        for activity_key in written:
+            self._written[activity_key] = self._unwritten.pop(activity_key)
 
     def forget(self, keys: Collection[bytes | None]) -> None:
-        for parts in (self._written, self._unwritten):
-            for whose in [whose for whose, part in parts.items() if part.key in keys]:
-                self._release(whose, parts.pop(whose))
+        for group in (self._written, self._unwritten):
+            for activity_key in [
+                activity_key for activity_key, daily in group.items() if daily.key in keys
+            ]:
+                self._release(activity_key, group.pop(activity_key))
 
     def forget_days_before(self, day: int) -> None:
         while self._written and next(iter(self._written)).day < day:
             self._release(*self._written.popitem(last=False))
 
-    def _open(self, whose: ActivityKey) -> _Part:
-        if part := self._unwritten.get(whose) or self._written.pop(whose, None):
-            self._unwritten[whose] = part
-            return part
-        user = whose._replace(project=NONE)
-        if whose != user and whose.user != NONE and self._projects[user] >= _MAX_PROJECTS:
+    def _open(self, activity_key: ActivityKey) -> _Daily:
+        if daily := self._unwritten.get(activity_key) or self._written.pop(activity_key, None):
+            self._unwritten[activity_key] = daily
+            return daily
+        user = activity_key._replace(project=NONE)
+        if (
+            activity_key != user
+            and activity_key.user != NONE
+            and self._projects[user] >= _MAX_PROJECTS
+        ):
             return self._open(user)
         self._projects[user] += 1
-        self._parts_begun += 1
-        self._size_bytes += _PART_OVERHEAD_BYTES + len(_EMPTY)
-        part = self._unwritten[whose] = _Part(self._key_prefix + self._parts_begun.to_bytes(6))
-        return part
+        self._keys_made += 1
+        self._size_bytes += _OVERHEAD_BYTES + len(_EMPTY)
+        daily = self._unwritten[activity_key] = _Daily(
+            self._key_prefix + self._keys_made.to_bytes(6)
+        )
+        return daily
 
-    def _release(self, whose: ActivityKey, part: _Part) -> None:
-        self._size_bytes -= _PART_OVERHEAD_BYTES + len(part.table)
-        user = whose._replace(project=NONE)
+    def _release(self, activity_key: ActivityKey, daily: _Daily) -> None:
+        self._size_bytes -= _OVERHEAD_BYTES + len(daily.table)
+        user = activity_key._replace(project=NONE)
         self._projects[user] -= 1
         if not self._projects[user]:
             del self._projects[user]
 
 
-def _line(table: Table, source: str, topic: str, counts: Counts) -> Counts:
-    """Find or make the line to which the counts belong."""
+def _row(table: Table, source: str, topic: str, counts: Counts) -> Counts:
+    """Find or make the row to which the counts belong."""
     if (found := table.get(source, {}).get(topic)) is not None:
         return found
-    has_room = sum(map(len, table.values())) < _MAX_LINES
-    if not has_room or (source not in table and len(table) >= _MAX_SOURCES):
+    has_space = sum(map(len, table.values())) < _MAX_ROWS
+    if not has_space or (source not in table and len(table) >= _MAX_SOURCES):
         source = NONE
     topics = table.setdefault(source, {})
     if _names_no_topic(counts) and topic not in topics:
