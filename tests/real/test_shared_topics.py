@@ -1,0 +1,132 @@
+"""What the mock cannot do to a shared topic: delete it, replicate it, or ask for a login."""
+
+import json
+import re
+import uuid
+from contextlib import closing, suppress
+from unittest import mock
+
+import pytest
+from confluent_kafka import admin
+
+from tests.ops.operator import Operator
+from tests.support.gateway import wait_for
+from tests.support.kafka import Cluster
+from tests.support.kafka_security import Security
+from tests.support.relay import Relay
+from tests.support.site import Site
+from tests.workers.support import config_for
+from tests.workers.test_reading import Copy, write
+from workers.topics.admin import Admin
+from workers.topics.follower import Follower, TopicCursor
+from workers.topics.shared import BLOCKS, RETRIES, SharedTopicError
+
+
+@pytest.fixture(scope="class")
+def single(tmp_path_factory):
+    """One broker, whose SASL_SSL listener is 400 ms away."""
+    cluster = Cluster(tmp_path_factory.mktemp("kafka"))
+    usual = Security.broker_properties
+
+    def behind_relay(security):
+        relay.target_port = security.ports["SASLTLS"]
+        security.sasl_tls_bootstrap = f"127.0.0.1:{relay.port}"
+        listeners = (
+            f"PLAINTEXT://{cluster.bootstrap},SCRAM://{security.scram_bootstrap},"
+            f"SASLTLS://{security.sasl_tls_bootstrap}"
+        )
+        return usual(security) | {"advertised.listeners": listeners}
+
+    with (
+        Relay(0.4) as relay,
+        mock.patch.object(Security, "broker_properties", behind_relay),
+        cluster,
+    ):
+        yield cluster
+
+
+@pytest.fixture
+def topic(single):
+    name = f"followed_{uuid.uuid4().hex[:8]}"
+    create(single, name, b"old 1", b"old 2")
+    return name
+
+
+def create(kafka, topic, *values):
+    kafka.create_topic(topic)
+    write(kafka, *values, topic=topic, partition=0)
+
+
+def delete(kafka, topic):
+    client = admin.AdminClient({"bootstrap.servers": kafka.bootstrap})
+    client.delete_topics([topic])[topic].result()
+    wait_for(lambda: topic not in client.list_topics(timeout=30).topics, "the topic to go")
+
+
+class TestFollowing:
+    def test_over_sasl_ssl_from_far_away(self, single, topic):
+        security = single.security
+        login = {
+            "security.protocol": "SASL_SSL",
+            "ssl.ca.location": str(security.ca_pem),
+            "sasl.mechanism": "PLAIN",
+            "sasl.username": security.writer.username,
+            "sasl.password": security.writer.password,
+        }
+        config, copy = config_for(security.sasl_tls_bootstrap, admin=login), Copy()
+        Follower(config, topic, copy)
+        assert copy.after_next_round() == [b"old 1", b"old 2"]
+        write(single, b"new", topic=topic, partition=0)
+        assert copy.after_next_round() == [b"old 1", b"old 2", b"new"]
+        assert (copy.errors, copy.resets) == ([], 0)
+        assert Admin(config).ensure_topic(BLOCKS) is False
+
+    def test_a_deleted_topic_is_kept_until_it_comes_back(self, single, topic):
+        Follower(config_for(single.bootstrap), topic, copy := Copy())
+        copy.after_next_round()
+        delete(single, topic)
+        assert (copy.after_next_round(), copy.errors) == ([b"old 1", b"old 2"], [])
+        create(single, topic, b"new 1", b"new 2", b"new 3")
+        assert (copy.after_next_round(), copy.resets) == ([b"new 1", b"new 2", b"new 3"], 1)
+
+    @pytest.mark.parametrize("values", [[], [b"new"]])
+    def test_a_topic_that_is_replaced_between_two_rounds_is_read_again(self, single, topic, values):
+        with closing(TopicCursor(config_for(single.bootstrap), topic)) as cursor:
+            cursor.catch_up(copy := Copy())
+            delete(single, topic)
+            create(single, topic, *values)
+            cursor.catch_up(copy)
+        assert (copy.values, copy.resets) == (values, 1)
+
+
+def test_shared_topics_are_replicated_as_the_data_is(site, tmp_path):
+    with Cluster(tmp_path / "kafka", brokers=3) as kafka:
+        site = Site(kafka, site.registry, site.issuer)
+        site.topic()
+        client = admin.AdminClient({"bootstrap.servers": kafka.bootstrap, "log_level": 0})
+        thin = admin.NewTopic(RETRIES.name, 1, replica_assignment=[[0]])
+        client.create_topics([thin])[RETRIES.name].result()
+
+        result = Operator(tmp_path, site.gateway_file()).check()
+
+        assert result.returncode == 1
+        assert f"fewer replicas than the 3 of the data topics: {RETRIES.name}\n" in result.stdout
+        (move,) = json.loads(re.search(r"in the file: (.*)", result.stdout)[1])["partitions"]
+        assert (move["topic"], move["partition"], move["replicas"][0]) == (RETRIES.name, 0, 0)
+        assert sorted(move["replicas"]) == [0, 1, 2]
+
+        kafka.kill(1)
+        kafka.kill(2)
+        ours = Admin(config_for(kafka.bootstrap.split(",")[0]))
+
+        def is_alone():
+            return getattr(ours.cluster(), "brokers", None) == [0]
+
+        def is_created():
+            with suppress(SharedTopicError):
+                return ours.ensure_topic(BLOCKS)
+
+        wait_for(is_alone, "the others to be given up", 60)
+        wait_for(is_created, "the topic", 60)
+        assert len(ours.cluster().topics[BLOCKS.name][0].replicas) == 3
+        assert ours.settings(BLOCKS.name)["min.insync.replicas"] == "2"
