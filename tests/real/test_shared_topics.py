@@ -98,6 +98,16 @@ class TestFollowing:
             cursor.catch_up(copy)
         assert (copy.values, copy.resets) == (values, 1)
 
+    def test_a_longer_topic_in_its_place_is_not_taken_for_its_continuation(self, single, topic):
+        with closing(TopicCursor(config_for(single.bootstrap), topic)) as cursor:
+            cursor.catch_up(copy := Copy())
+            delete(single, topic)
+            create(single, topic, b"new 1", b"new 2", b"new 3")
+            with pytest.raises(SharedTopicError, match="deleted and created again"):
+                cursor.catch_up(copy)
+            cursor.catch_up(copy)
+        assert (copy.values, copy.resets) == ([b"new 1", b"new 2", b"new 3"], 1)
+
 
 def test_shared_topics_are_replicated_as_the_data_is(site, tmp_path):
     with Cluster(tmp_path / "kafka", brokers=3) as kafka:

@@ -122,8 +122,7 @@ class Admin:
         # A client that has had one answer may still be connecting to the broker that it asks next.
         timeout_s = None if self._cluster_id is None else self._request_timeout_s
         if isinstance(cluster := self.cluster(timeout_s), Failed):
-            cause = KafkaError(KafkaError._TRANSPORT, cluster.detail)
-            raise SharedTopicError(wanted, "looked up", cause)
+            raise SharedTopicError(wanted, "looked up", cluster.detail)
         return cluster.topics
 
     def _create(self, topic: SharedTopic) -> None:

@@ -53,6 +53,7 @@ class TopicCursor:
         self._last_records = last_records
         self._reader: TopicReader | None = None
         self._positions: dict[int, int] = {}
+        self._last_read: dict[int, KafkaRecord] = {}
         self._is_outdated = False
         self._refreshed_at = time.monotonic()
         #: The offsets of each partition when the last round began.
@@ -89,7 +90,7 @@ class TopicCursor:
             return False
         # librdkafka can hold on to what it knew of a deleted topic, and never read the new one.
         self.close()
-        self._positions, self._is_outdated = {}, False
+        self._positions, self._last_read, self._is_outdated = {}, {}, False
         return True
 
     def _unread_pages(self) -> Iterator[list[KafkaRecord]]:
@@ -99,15 +100,27 @@ class TopicCursor:
             unread = range(max(first, self._positions.setdefault(number, 0)), offsets.stop)
             self.has_seen_records |= bool(unread)
             try:
-                for page in reader.pages(number, unread):
-                    yield page
-                    self._positions[number] = page[-1].offset + 1
+                yield from self._pages(reader, number, unread) if unread else ()
             except SharedTopicError as error:
                 # The leader has just answered, so the client is stuck and not still connecting.
                 if not error.denied:
                     self.close()
                 raise
             self._positions[number] = offsets.stop
+
+    def _pages(
+        self, reader: TopicReader, number: int, unread: range
+    ) -> Iterator[list[KafkaRecord]]:
+        """Fetch the last known record too. If it has changed, this is not the same topic."""
+        last = self._last_read.get(number)
+        start = last.offset if last and last.offset + 1 == unread.start else unread.start
+        for page in reader.pages(number, range(start, unread.stop)):
+            if page[0].offset < unread.start and page.pop(0) != last:
+                self._is_outdated = True
+                raise SharedTopicError(self._topic, "read", "it was deleted and created again")
+            if page:
+                yield page
+                self._positions[number], self._last_read[number] = page[-1].offset + 1, page[-1]
 
     def _refresh(self) -> TopicReader:
         self._reader = self._reader or TopicReader(self._config, self._topic)

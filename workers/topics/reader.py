@@ -199,8 +199,7 @@ def existing_topic(config: PoolConfig, topic: str) -> Iterator[TopicReader]:
     """Open a reader on the topic as it is now. Raises SharedTopicError, also if it is missing."""
     with closing(TopicReader(config, topic)) as reader:
         if not reader.refresh():
-            text = f"Kafka has no topic {topic}"
-            raise SharedTopicError(topic, "read", KafkaError(KafkaError._UNKNOWN_TOPIC, text))
+            raise SharedTopicError(topic, "read", f"Kafka has no topic {topic}")
         yield reader
 
 

@@ -90,7 +90,8 @@ GATEWAY_TOPICS = (BLOCKS, RETRIES, ACTIVITY, ERASURES)
 class SharedTopicError(Exception):
     """One line that says why a topic cannot be used."""
 
-    def __init__(self, topic: str, action: str, error: KafkaError) -> None:
+    def __init__(self, topic: str, action: str, error: KafkaError | str) -> None:
+        error = KafkaError(KafkaError._FAIL, error) if isinstance(error, str) else error
         super().__init__(f"{topic} cannot be {action}: {error.str().rstrip('.')}")
         #: Whether Kafka has refused the account. Otherwise a later attempt may succeed.
         self.denied = error.code() in _DENIALS
