@@ -39,7 +39,7 @@ class _Verdict(NamedTuple):
     """What becomes of a record that is sent in one version."""
 
     fate: str
-    #: What follows the fate in a sentence. It does not name the subject.
+    #: The rest of the sentence that reports this verdict. It does not name the subject.
     detail: str = ""
     level: Level = "ok"
 
@@ -59,7 +59,7 @@ def gateway_subjects(settings: Settings, subjects: Iterable[str]) -> list[str]:
 def check_versions(
     settings: Settings, client: RegistryClient, subjects: list[str], *, in_full: bool
 ) -> Iterator[Finding]:
-    """Subjects with the same verdicts share a line, and a sound latest version gets none."""
+    """Report subjects with the same verdicts together, and omit a latest version that works."""
     catalog = Catalog(settings.registry, client)
     try:
         with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:

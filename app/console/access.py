@@ -45,7 +45,7 @@ class Reader:
     #: None means all of them, and also the activity that has no project.
     projects: tuple[str, ...] | None
     name: str | None = None
-    #: The ids that a block can name, and when the token was issued.
+    #: The ids that are checked against the block list, and when the token was issued.
     user: str | None = None
     client_id: str | None = None
     issued_at_epoch_s: float = -math.inf
@@ -189,7 +189,7 @@ class Login:
 
 
 def _unverified_claims(token: str) -> dict[str, Any]:
-    """A token that is not a JWT has none."""
+    """A token that is not a JWT has no claims."""
     try:
         payload = jws.extract_compact(token.encode()).payload
         return msgspec.json.decode(payload, type=dict[str, Any])

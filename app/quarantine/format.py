@@ -16,7 +16,7 @@ FORMAT = 1
 class TokenFacts(msgspec.Struct, frozen=True, omit_defaults=True):
     """What blocks and erasure need to know of the token with which a record was sent."""
 
-    #: Left out where it is the key's user.
+    #: The token's subject. It is omitted if it equals the user in the record's key.
     subject: str | None = None
     #: The issuer, unless the token was RADAR's.
     provider: str | None = None
