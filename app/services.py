@@ -22,7 +22,7 @@ _MIN_BATCH_BYTES = 16 * 1024 * 1024
 
 
 class Services:
-    """Making them starts no thread and no process. Each starts what it needs at its first use."""
+    """Without `kafka`, making them starts no thread and no process."""
 
     def __init__(
         self,
@@ -37,6 +37,8 @@ class Services:
         self.caps = Caps(settings.server.threads)
         self.cpu = CpuQueue()
         self.blocks = BlockList(self.kafka)
+        if kafka:
+            self.blocks.watch()
         self.pipeline = build_pipeline(settings, self.kafka, observers, self.blocks, buckets)
 
     def close(self) -> None:

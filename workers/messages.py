@@ -11,7 +11,8 @@ UNKNOWN = -1
 NO_LIMIT = 2**63 - 1
 UNKNOWN_OUTCOME = "The outcome is unknown: some records may be stored."
 
-#: How long a new client may take to connect and log in, unless it reports an error.
+#: How long to wait for a broker that is silent but has not failed. A new connection to a distant
+#: broker takes many round trips.
 CONNECT_S = 30.0
 #: How long a reload may take.
 RECONFIGURE_S = CONNECT_S + 15

@@ -12,7 +12,6 @@ from app.auth.sender import OPERATOR, Sender
 from app.publish.errors import Rehearsed
 from app.publish.model import Outcome, Owner, Tally
 from app.publish.refusal import Refusal
-from workers.messages import UNKNOWN
 from workers.telemetry.activity.format import (
     DAY_MS,
     NONE,
@@ -62,15 +61,15 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
     for tally in tallies:
         project, user, source = _ids(Owner() if has_too_many_keys else tally.owner, sender)
         if refusal:
+            # What Kafka has stored of a failed batch is counted when its resend takes that over.
             counts = _refused(refusal, now_ms)
-            # Kafka may have stored some of the records. Their owner is known if there is only one.
-            if len(tallies) == 1 and not tally.quarantined:
-                counts.records = sum(n for partition, _, n in outcome.spans if partition != UNKNOWN)
         elif sender is OPERATOR:
             counts = Counts(tally.records, replayed_ms=now_ms)
         else:
             stored = tally.records - tally.quarantined
-            counts = Counts(stored, now_ms if stored else 0)
+            # The owner of repeated records is known if the batch has only one.
+            repeated = outcome.repeated_records if len(tallies) == 1 else 0
+            counts = Counts(max(0, stored - repeated), now_ms if stored else 0)
             if tally.quarantined:
                 counts.quarantined, counts.quarantined_ms = tally.quarantined, now_ms
         activity_key = ActivityKey(day, is_rehearsal, issuer, stored_id(project), stored_id(user))

@@ -49,6 +49,13 @@ class BlockList:
         self._is_watching = False
         self._changed = threading.Condition()
 
+    def watch(self) -> None:
+        """Begin to fetch the list, unless that has begun."""
+        with self._changed:
+            if not self._is_watching:
+                self._source.watch_blocks(self.update)
+                self._is_watching = True
+
     def is_current(self) -> bool:
         return time.monotonic() < self._trusted_until
 
@@ -57,9 +64,7 @@ class BlockList:
         if self.is_current():
             return
         with deadline.waiting() as timeout_s, self._changed:
-            if not self._is_watching:
-                self._source.watch_blocks(self.update)
-                self._is_watching = True
+            self.watch()
             self._changed.wait_for(lambda: self.is_current() or self._error, timeout_s)
         if not self.is_current():
             raise BlocksUnavailable(self._error)

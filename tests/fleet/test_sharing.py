@@ -20,7 +20,7 @@ FIRST = Delivered([(0, 7, 2)], b"memo")
 def keys():
     config = PoolConfig({}, {}, 2, 6, 6, retry_window_s=60, is_gateway=False)
     with mock.patch.object(replication, "Follower"), mock.patch.object(replication, "TopicWriter"):
-        return replication.Replication(config, 0)
+        return replication.Replication(config)
 
 
 def record(key=KEY, version=1, age_s=0, offset=7):

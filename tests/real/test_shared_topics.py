@@ -7,14 +7,15 @@ from contextlib import closing, suppress
 from unittest import mock
 
 import pytest
+import requests
 from confluent_kafka import admin
 
 from tests.ops.operator import Operator
-from tests.support.gateway import wait_for
+from tests.support.gateway import Gateway, wait_for
 from tests.support.kafka import Cluster
 from tests.support.kafka_security import Security
 from tests.support.relay import Relay
-from tests.support.site import Site
+from tests.support.site import Site, pulse
 from tests.workers.support import config_for
 from tests.workers.test_reading import Copy, write
 from workers.topics.admin import Admin
@@ -107,6 +108,53 @@ class TestFollowing:
                 cursor.catch_up(copy)
             cursor.catch_up(copy)
         assert (copy.values, copy.resets) == ([b"new 1", b"new 2", b"new 3"], 1)
+
+
+class TestGateway:
+    @pytest.fixture
+    def own(self, site, single):
+        return Site(single, site.registry, site.issuer)
+
+    def test_it_starts_and_reloads_over_sasl_ssl_from_far_away(self, own, single, tmp_path):
+        security, topic = single.security, own.topic()
+        producer = {
+            "bootstrap.servers": security.sasl_tls_bootstrap,
+            "security.protocol": "SASL_SSL",
+            "ssl.ca.location": str(security.ca_pem),
+            "sasl.mechanism": "PLAIN",
+            "sasl.username": security.writer.username,
+            "sasl.password": security.writer.password,
+        }
+        with Gateway(tmp_path, own.gateway_file(kafka={"producer": producer})) as gateway:
+            wait_for(lambda: post(own, gateway, topic) == 200, "the first record")
+            gateway.reload()
+            wait_for(lambda: post(own, gateway, topic, 2) == 200, "the second record")
+        assert [value["time"] for value in topic.values()] == [1, 2]
+        assert "keeping the running" not in gateway.log.read_text()
+
+    def test_a_reload_lifts_no_block_and_the_log_says_when_blocks_are_lost(
+        self, own, single, tmp_path
+    ):
+        topic = own.topic()
+        with Gateway(tmp_path / "first", own.gateway_file()) as first:
+            operator = Operator(tmp_path, own.gateway_file())
+            assert operator.run("block", "add", "--user", "u-1", "--reason", "why").exit_code == 0
+            wait_for(lambda: post(own, first, topic) == 403, "the block")
+            delete(single, BLOCKS.name)
+            # A changed setting makes the pool open new Kafka clients too.
+            changed = first.config.read_text().replace("producer:", "producer:\n    client.id: new")
+            first.config.write_text(changed)
+            first.reload()
+            assert {post(own, first, topic) for _ in range(20)} == {403}
+
+            with Gateway(tmp_path / "second", own.gateway_file()) as second:
+                wait_for(lambda: "blocks in it were lost" in second.log.read_text(), "its word")
+                wait_for(lambda: "1 blocks were lost" in first.log.read_text(), "the first's word")
+
+
+def post(site, gateway, topic, time=1):
+    url, batch = f"{gateway.url}/topics/{topic.name}", topic.batch(pulse(time))
+    return requests.post(url, json=batch, headers=site.headers()).status_code
 
 
 def test_shared_topics_are_replicated_as_the_data_is(site, tmp_path):

@@ -130,6 +130,12 @@ class Gateway:
         count = int(self._env["WEB_CONCURRENCY"])
         wait_for(lambda: sum(map(is_serving, self.processes()["web"])) == count, "the web workers")
 
+    def reload(self) -> None:
+        """Send SIGHUP, and wait until the old web workers have ended."""
+        old = self.processes()["web"]
+        self.master.send_signal(signal.SIGHUP)
+        wait_for(lambda: not any(map(is_running, old)), "the reload", 60)
+
     def _answers(self) -> bool:
         with suppress(requests.RequestException):
             return requests.get(self.url + self._ready_path, timeout=10).ok

@@ -46,6 +46,10 @@ class FaultyBroker(Broker):
     def set_delay(self, milliseconds: int, broker: int = 1) -> None:
         self._call("broker_set_rtt", broker, milliseconds)
 
+    def advertise(self, port: int, broker: int = 1) -> None:
+        """Send clients to this port on loopback, such as a relay's."""
+        self._call("broker_set_host_port", broker, b"127.0.0.1", port)
+
     def set_running(self, running: bool, broker: int = 1) -> None:
         self._call("broker_set_up" if running else "broker_set_down", broker)
 

@@ -1,6 +1,7 @@
-"""A TCP relay on loopback that makes a server of the test seem far away."""
+"""A TCP relay on loopback that makes a server of the test seem far away, or behind a forgetful network."""
 
 import asyncio
+import math
 import threading
 from contextlib import suppress
 from typing import Self
@@ -13,7 +14,9 @@ class Relay:
 
     target_port: int
 
-    def __init__(self, round_trip_s: float) -> None:
+    def __init__(self, round_trip_s: float, forget_after_s: float = math.inf) -> None:
+        """A connection that has been idle for `forget_after_s` silently drops all further data."""
+        self._forget_after_s = forget_after_s
         self.port = unused_port()
         self._one_way_s = round_trip_s / 2
 
@@ -37,12 +40,17 @@ class Relay:
             # TCP's own handshake takes a round trip.
             await asyncio.sleep(2 * self._one_way_s)
             far_reader, far_writer = await asyncio.open_connection("127.0.0.1", self.target_port)
-            await asyncio.gather(self._copy(reader, far_writer), self._copy(far_reader, writer))
+            used = {"at": asyncio.get_running_loop().time()}
+            directions = (reader, far_writer), (far_reader, writer)
+            await asyncio.gather(*(self._copy(*each, used) for each in directions))
 
-    async def _copy(self, reader, writer) -> None:
+    async def _copy(self, reader, writer, used) -> None:
         loop = asyncio.get_running_loop()
         try:
             while data := await reader.read(65536):
+                if loop.time() - used["at"] > self._forget_after_s:
+                    continue
+                used["at"] = loop.time()
                 loop.call_later(self._one_way_s, writer.write, data)
             await asyncio.sleep(self._one_way_s)
         finally:

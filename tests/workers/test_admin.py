@@ -28,7 +28,7 @@ def test_ensure_topic_says_whether_the_topic_was_there(broker):
 
 def test_a_real_cluster_without_a_controller_is_not_taken_for_the_mock(broker, monkeypatch):
     monkeypatch.setattr(admin, "AdminClient", WithoutController)
-    monkeypatch.setattr(admin, "SLOW_BROKER_S", 1)
+    monkeypatch.setattr(admin, "CONNECT_S", 1)
     client = Admin(replace(config_for(broker.bootstrap), metadata_timeout_s=2))
 
     assert client.limits(["well"])["well"].cause is Cause.UNAVAILABLE

@@ -1,9 +1,8 @@
 """Reading and following a topic, through elections and with a broker that is far away."""
 
 import queue
-import threading
 import time
-from contextlib import ExitStack, closing
+from contextlib import closing
 
 import pytest
 from confluent_kafka import Producer
@@ -14,7 +13,6 @@ from tests.workers.support import config_for
 from workers.topics.admin import Admin
 from workers.topics.follower import Follower, TopicCursor
 from workers.topics.reader import existing_topic
-from workers.topics.shared import SharedTopicError
 
 
 class Copy:
@@ -72,37 +70,10 @@ def config(broker):
 @pytest.fixture
 def follow(config):
     def follow(topic="well", **options):
-        copy = Copy()
-        stack.callback(Follower(config, topic, copy, **options).stop)
+        Follower(config, topic, copy := Copy(), **options)
         return copy
 
-    with ExitStack() as stack:
-        yield follow
-
-
-@pytest.mark.parametrize("read", READS)
-def test_a_read_waits_for_an_election(broker, config, read):
-    broker.set_leader("well", 2, -1)
-    election = threading.Timer(1, broker.set_leader, ("well", 2, 2))
-    election.start()
-    try:
-        assert read(replace(config, metadata_timeout_s=30)) == [b"first"]
-    finally:
-        election.join()
-
-
-@pytest.mark.parametrize("read", READS)
-def test_a_partition_that_stays_without_a_leader_is_named(broker, config, read):
-    broker.set_leader("well", 2, -1)
-    with pytest.raises(SharedTopicError, match="partition 2 has no leader"):
-        read(replace(config, metadata_timeout_s=1))
-
-
-@pytest.mark.parametrize("read", READS)
-def test_a_read_returns_every_page_once(broker, config, read):
-    values = [b"%d" % number for number in range(5000)]
-    write(broker, *values)
-    assert read(config) == [b"first", *values]
+    return follow
 
 
 def test_a_follower_finds_a_leader_that_has_moved(broker, follow):
@@ -131,7 +102,7 @@ def test_a_missing_topic_is_empty_and_is_not_created(broker, config, follow):
 
 def test_a_follower_reports_an_outage_and_keeps_its_copy(broker, config):
     copy = Copy()
-    follower = Follower(replace(config, metadata_timeout_s=1), "well", copy)
+    Follower(replace(config, metadata_timeout_s=1), "well", copy)
     copy.after_next_round()
     for number in (1, 2):
         broker.set_running(False, number)
@@ -140,7 +111,6 @@ def test_a_follower_reports_an_outage_and_keeps_its_copy(broker, config):
         broker.set_running(True, number)
     write(broker, b"second")
     assert (copy.after_next_round(), copy.resets) == ([b"first", b"second"], 0)
-    follower.stop()
 
 
 def test_a_follower_gets_and_keeps_its_copy_from_a_distant_broker(broker, follow):

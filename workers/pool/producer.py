@@ -38,6 +38,7 @@ from workers.pool.writer import BatchWriter
 from workers.telemetry import metrics
 from workers.telemetry.log import configure_logging
 from workers.topics.admin import Admin
+from workers.topics.creation import create_shared_topics
 from workers.topics.follower import Follower
 from workers.topics.shared import BLOCKS
 from workers.tuning import tune_process
@@ -54,10 +55,12 @@ class ProducerService:
     def __init__(self, config: PoolConfig, number: int) -> None:
         """Raises PoolStartError."""
         self._writer = BatchWriter(_build("kafka.producer", Shards, config))
-        self._metadata = _build("kafka.admin", Admin, config)
-        self._replication = _build("kafka.producer", partial(Replication, number=number), config)
+        self._admin = _build("kafka.admin", Admin, config)
+        self._replication = _build("kafka.producer", Replication, config)
         self._blocks = BlockReplica()
         self._block_follower = Follower(config, BLOCKS.name, self._blocks) if number == 0 else None
+        if number == 0 and config.is_gateway:
+            _start_thread(partial(create_shared_topics, lambda: self._admin))
         self._listing_requests: SimpleQueue[Send] = SimpleQueue()
         self._limits_requests: SimpleQueue[tuple[str, Send]] = SimpleQueue()
 
@@ -71,7 +74,7 @@ class ProducerService:
             while True:
                 if supervisor.poll(_HEARTBEAT_S):
                     supervisor.send(self._reconfigure(supervisor.recv()))
-                self._metadata.poll()
+                self._admin.poll()
                 self._replication.poll()
                 # The count takes the writer's lock, so a deadlock stops the heartbeat.
                 supervisor.send(self._writer.queued_records())
@@ -104,7 +107,7 @@ class ProducerService:
 
     def _serve_listings(self) -> None:
         while senders := _take_all(self._listing_requests):
-            reply = self._metadata.cluster()
+            reply = self._admin.cluster()
             if not isinstance(reply, Failed):
                 reply = self._writer.shards.check_login() or reply
             for send in senders:
@@ -112,30 +115,30 @@ class ProducerService:
 
     def _serve_limits(self) -> None:
         while requests := _take_all(self._limits_requests):
-            found = self._metadata.limits({topic for topic, _ in requests})
+            found = self._admin.limits({topic for topic, _ in requests})
             for topic, send in requests:
                 send(found[topic])
 
     def _reconfigure(self, config: PoolConfig) -> str:
         """Change to new clients once Kafka has answered them. Otherwise return the reason."""
         try:
-            metadata = _build("kafka.admin", Admin, config)
-            unused = _build("kafka.producer", Shards, config)
+            admin = _build("kafka.admin", Admin, config)
+            shards = _build("kafka.producer", Shards, config)
         except PoolStartError as error:
             return str(error)
-        complaint = ""
-        if failure := unused.check_login():
-            complaint = f"kafka.producer: {failure.detail}"
-        elif isinstance(listing := metadata.cluster(), Failed):
-            complaint = f"kafka.admin: {listing.detail}"
-        else:
-            self._metadata, new, unused = metadata, unused, self._writer.shards
-            self._writer.use(new)
-            self._replication.reconnect(config)
-            if self._block_follower:
-                self._block_follower.reconnect(config)
-        unused.close()
-        return complaint
+        if failure := shards.check_login():
+            shards.close()
+            return f"kafka.producer: {failure.detail}"
+        if isinstance(listing := admin.cluster(), Failed):
+            shards.close()
+            return f"kafka.admin: {listing.detail}"
+        self._admin, old = admin, self._writer.shards
+        self._writer.use(shards)
+        old.close()
+        self._replication.reconnect(config)
+        if self._block_follower:
+            self._block_follower.reconnect(config)
+        return ""
 
 
 def _build(section: str, factory: Callable[[PoolConfig], T], config: PoolConfig) -> T:

@@ -43,9 +43,10 @@ class _Totals(Collector):
             elif kind == "histogram":
                 buckets = _LATENCY_BUCKETS_S
                 self._cumulative[name] = Histogram(*described, buckets=buckets, registry=None)
-        # A series that starts at zero lets an alert see the first restart.
+        # A series that starts at zero lets an alert see its first count.
         for role in ("producer", "web"):
             self._cumulative["restarts"].labels(role)
+        self._cumulative["cap_refusals"].labels("posts")
         #: For each gauge and its labels, the value of each process. The latest comes last.
         self._gauges: dict[tuple[str, tuple[str, ...]], dict[int, float]] = {}
         self._leaving: set[int] = set()

@@ -15,13 +15,21 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
 )
 
 from workers.client_errors import ConnectionErrors
-from workers.messages import NO_LIMIT, Cause, Cluster, Failed, Partition, PoolConfig, TopicLimits
+from workers.messages import (
+    CONNECT_S,
+    NO_LIMIT,
+    Cause,
+    Cluster,
+    Failed,
+    Partition,
+    PoolConfig,
+    TopicLimits,
+)
 from workers.properties import admin_properties, producer_properties
 from workers.telemetry.log import KAFKA_LOGGER
 from workers.topics.shared import (
     NO_ANSWER,
     RETRY_PAUSE_S,
-    SLOW_BROKER_S,
     SharedTopic,
     SharedTopicError,
 )
@@ -31,12 +39,12 @@ class Admin:
     """Every method but `poll` blocks. Threads may share it.
 
     librdkafka closes a connection on which a request times out. Requests therefore get at least
-    SLOW_BROKER_S, even where the caller stops waiting sooner.
+    CONNECT_S, even where the caller stops waiting sooner.
     """
 
     def __init__(self, config: PoolConfig) -> None:
         self._config = config
-        self._request_timeout_s = max(config.metadata_timeout_s, SLOW_BROKER_S)
+        self._request_timeout_s = max(config.metadata_timeout_s, CONNECT_S)
         self._own_limit_bytes = int(producer_properties(config)["message.max.bytes"])
         self._cluster_id: str | None = None
         self._limits: dict[str, TopicLimits] = {}

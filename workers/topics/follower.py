@@ -9,7 +9,7 @@ import logging
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
 from itertools import chain
 from typing import Protocol
@@ -72,18 +72,21 @@ class TopicCursor:
         self._rewind_if_outdated()
         return chain.from_iterable(self._unread_pages())
 
-    def catch_up(self, replica: Replica, is_stopped: Callable[[], bool] = lambda: False) -> None:
-        """Run one round. Once `is_stopped` returns True, the replica is left alone."""
+    def catch_up(self, replica: Replica) -> None:
+        """Run one round."""
         started_at = time.monotonic()
         self._refresh()
-        if not is_stopped() and self._rewind_if_outdated():
+        if self._rewind_if_outdated():
             replica.reset()
         for page in self._unread_pages():
-            if is_stopped():
-                return
             replica.apply(page)
-        if not is_stopped():
-            replica.caught_up(started_at)
+        replica.caught_up(started_at)
+
+    def reconnect(self, config: PoolConfig) -> None:
+        """Go on from the same place with these settings, if they are new."""
+        if config is not self._config:
+            self.close()
+            self._config = config
 
     def _rewind_if_outdated(self) -> bool:
         if not (self._is_outdated and self.offsets):
@@ -136,7 +139,7 @@ class TopicCursor:
 
 
 class Follower:
-    """Follows a topic on a thread of its own, until it is stopped or nobody uses the replica.
+    """Follows a topic on a thread of its own, until nobody uses the replica.
 
     While the topic is missing, the replica keeps what it has and counts as caught up. A topic that
     Kafka has always hidden from this account counts as missing, because Kafka gives the same answer
@@ -147,21 +150,18 @@ class Follower:
         self, config: PoolConfig, topic: str, replica: Replica, last_records: int = NO_LIMIT
     ) -> None:
         self._cursor = TopicCursor(config, topic, last_records)
-        self._stopped = threading.Event()
+        self._config = config
         self._replica = weakref.ref(replica)
         threading.Thread(target=self._run, name=f"follow {topic}", daemon=True).start()
 
     def reconnect(self, config: PoolConfig) -> None:
-        pass
-
-    def stop(self) -> None:
-        """Return at once. A round that is waiting for Kafka will leave the replica alone."""
-        self._stopped.set()
+        """Use these settings from the next round on. The replica keeps what it has."""
+        self._config = config
 
     def _run(self) -> None:
         with closing(self._cursor):
-            while (pause_s := self._round()) and not self._stopped.wait(pause_s):
-                pass
+            while pause_s := self._round():
+                time.sleep(pause_s)
 
     def _round(self) -> float | None:
         """Return how long to wait before the next round, or None if there is to be none."""
@@ -169,10 +169,9 @@ class Follower:
             return None
         started_at = time.monotonic()
         try:
-            self._cursor.catch_up(replica, self._stopped.is_set)
+            self._cursor.reconnect(self._config)
+            self._cursor.catch_up(replica)
         except SharedTopicError as error:
-            if self._stopped.is_set():
-                return None
             if error.denied and not self._cursor.has_seen_records:
                 replica.caught_up(started_at)
             else:

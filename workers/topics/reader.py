@@ -1,7 +1,7 @@
 """Reads a topic. A reader joins no consumer group, commits nothing and never creates a topic.
 
 A slow broker is not a dead one. While Kafka is silent and no connection has failed, the reader
-keeps its connections and asks again, for up to SLOW_BROKER_S. After a connection has failed, or
+keeps its connections and asks again, for up to CONNECT_S. After a connection has failed, or
 while a partition has no leader, it waits only for the metadata timeout.
 """
 
@@ -20,13 +20,13 @@ from confluent_kafka import (
     TopicPartition,
 )
 
-from workers.messages import PoolConfig
+from workers.messages import CONNECT_S, PoolConfig
 from workers.properties import consumer_properties
+from workers.telemetry.log import KAFKA_LOGGER
 from workers.topics.shared import (
     LEADER_IS_CHANGING,
     NO_ANSWER,
     RETRY_PAUSE_S,
-    SLOW_BROKER_S,
     SharedTopicError,
 )
 
@@ -35,9 +35,10 @@ _PAGE_BYTES = 512 * 1024
 _PROPERTIES = {
     "allow.auto.create.topics": False,
     "log_level": 0,
+    "logger": KAFKA_LOGGER,
     # By default, the first request that times out closes its connection, even in mid-handshake.
     "socket.max.fails": 5,
-    "socket.timeout.ms": int(SLOW_BROKER_S * 1000),
+    "socket.timeout.ms": int(CONNECT_S * 1000),
 }
 
 
@@ -162,7 +163,7 @@ class TopicReader:
     def _may_retry(self, error: KafkaError, started_at: float) -> bool:
         waited_s = time.monotonic() - started_at
         if error.code() in NO_ANSWER and self._connection_error is None:
-            return waited_s < SLOW_BROKER_S
+            return waited_s < CONNECT_S
         return error.code() in NO_ANSWER | LEADER_IS_CHANGING and waited_s < self._timeout_s
 
     def _stop_fetching(self) -> None:

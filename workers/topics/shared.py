@@ -6,13 +6,11 @@ from typing import Any, NamedTuple
 from confluent_kafka import KafkaError, KafkaException, Producer
 
 from workers.client_errors import TIMEOUTS
-from workers.messages import PoolConfig
+from workers.messages import CONNECT_S, PoolConfig
 from workers.properties import producer_properties
 from workers.telemetry.activity.format import DAY_MS, KEPT_DAYS
+from workers.telemetry.log import KAFKA_LOGGER
 
-#: How long to wait for a broker that is silent but has not failed. A new connection to a distant
-#: broker takes many round trips. librdkafka allows the same time for setting one up.
-SLOW_BROKER_S = 30.0
 RETRY_PAUSE_S = 0.1
 NO_ANSWER = {
     *TIMEOUTS,
@@ -102,9 +100,7 @@ class SharedTopicError(Exception):
 class TopicWriter:
     """Has a client of its own, so that no failure here can touch the senders' records."""
 
-    def __init__(
-        self, config: PoolConfig, topic: str, *, keep_trying_s: float = SLOW_BROKER_S
-    ) -> None:
+    def __init__(self, config: PoolConfig, topic: str, *, keep_trying_s: float = CONNECT_S) -> None:
         self._topic = topic
         self._keep_trying_s = keep_trying_s
         self._error: KafkaError | None = None
@@ -123,6 +119,7 @@ class TopicWriter:
             "delivery.report.only.error": True,
             "on_delivery": self._note_failure,
             "log_level": 0,
+            "logger": KAFKA_LOGGER,
         }
         self._producer = Producer(producer_properties(config) | own)
 
