@@ -39,8 +39,8 @@ services:
       interval: 10s
       timeout: 5s
       start_period: 30s
-    # server.uploadTimeout and server.requestTimeout, and some more.
-    stop_grace_period: 100s
+    # A stopping gateway waits at most 75 s for the requests in progress.
+    stop_grace_period: 80s
     restart: unless-stopped
 
   # `docker compose logs console` shows its link.

@@ -19,9 +19,12 @@ networkpolicy:
             matchLabels: {app.kubernetes.io/name: prometheus}
       ports: [{port: 9100, protocol: TCP}]
 
-# A slow phone then occupies the ingress, and is not cut off when a gateway is replaced.
 ingress:
   annotations:
+    # One token always goes to one gateway, since only the gateway that saw a post fail can match
+    # the resend to it.
+    nginx.ingress.kubernetes.io/upstream-hash-by: $http_authorization$cookie_authorizationBearer
+    # A slow phone then occupies the ingress, and is not cut off when a gateway is replaced.
     nginx.ingress.kubernetes.io/proxy-request-buffering: "on"
 
 # The chart's monitor reads a JMX exporter, and there is no JVM. kubernetes.yml has ours.
