@@ -7,6 +7,7 @@ from pathlib import Path
 
 import click
 
+from tests.faults.kinds import Kind
 from tests.faults.rig import running_rig
 from tests.faults.soak import Soak, Step, soak
 from tests.faults.traffic import LARGE
@@ -26,17 +27,16 @@ def _report(result: Soak) -> None:
     slowest_s = max((step.recovery_s for step in steps), default=0)
     print(f"\nFaults: {len(steps)}. Slowest recovery: {slowest_s:.2f} s.")
     print(f"Posts by status: {dict(sorted(audit.statuses.items()))}")
-    print(f"Slowest answer: {audit.slowest_s:.1f} s")
+    print(f"Slowest answer: {audit.slowest_s:.2f} s")
     print(f"Stored records by schema version: {dict(audit.versions)}")
     for name, tally in (("Without", audit.without_key), ("With", audit.with_key)):
-        print(f"{name} an Idempotency-Key: {tally.acknowledged:,} records acknowledged")
-        for what, records in (
-            ("lost", tally.lost),
-            ("sent again", tally.resent),
-            ("duplicated", tally.duplicated),
-            ("duplicated though sent once", tally.duplicated_unasked),
-        ):
-            print(f"  {what}: {records:,} ({tally.per_million(records):,.0f} per million)")
+        print(f"{name} a key: {tally.acknowledged:,} records acknowledged, {tally.lost:,} lost")
+        for kind in Kind:
+            twice = tally.duplicated[kind]
+            print(
+                f"  {kind.value}: {tally.resent[kind]:,} sent again,"
+                f" {twice:,} duplicated ({tally.per_million(twice):,.0f} per million)"
+            )
     third = max(1, len(steps) // 3)
     for name, part in (("first", steps[:third]), ("last", steps[-third:])) if steps else ():
         memory_mib = statistics.median(step.memory_mib for step in part)
@@ -49,17 +49,36 @@ def _report(result: Soak) -> None:
 @click.command()
 @click.option("--minutes", type=click.FloatRange(0.1, 600), help="Run for at least this long.")
 @click.option("--records", type=click.IntRange(1), help="Run until this many are acknowledged.")
+@click.option(
+    "--kind",
+    "kinds",
+    multiple=True,
+    type=click.Choice([kind.name.lower() for kind in Kind if kind is not Kind.NONE]),
+    help="Inject only faults of this kind. May be repeated.",
+)
 @click.option("--seed", default=1, show_default=True)
 @click.option("--keep", type=click.Path(path_type=Path), help="A new folder for the servers' logs.")
-def main(minutes: float | None, records: int | None, seed: int, keep: Path | None) -> None:
+def main(
+    minutes: float | None, records: int | None, kinds: tuple[str, ...], seed: int, keep: Path | None
+) -> None:
     """Inject random faults under load, then compare Kafka with what the phones were told.
 
-    It runs for 10 minutes by default. It exits with 3 if a record or a status was wrong, and
-    otherwise with 4 if an answer or a recovery was too slow.
+    It runs for 10 minutes by default. It exits with 3 if a record or a status was wrong, or if a
+    broker's fault led to a duplicate. Otherwise it exits with 4 if an answer or a recovery was too
+    slow.
     """
     seconds = 60 * (minutes or (0 if records else 10))
+    chosen = [Kind[name.upper()] for name in kinds] or list(Kind)
     with tempfile.TemporaryDirectory() as scratch, running_rig(keep or Path(scratch)) as rig:
-        result = soak(rig, seed, seconds=seconds, records=records or 0, fleet=LARGE, on_step=_show)
+        result = soak(
+            rig,
+            seed,
+            seconds=seconds,
+            records=records or 0,
+            kinds=chosen,
+            fleet=LARGE,
+            on_step=_show,
+        )
     _report(result)
     sys.exit(result.exit_code())
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
+from tests.faults.kinds import Kind
 from tests.faults.phone import (
     DEFAULT_BATTERY,
     NO_ANSWER,
@@ -21,6 +22,8 @@ from tests.faults.phone import (
 from tests.support.samples import framed, standard_bytes
 from tests.support.site import OBSERVATION_KEY, key
 
+#: The gateway promises an answer within this time.
+ANSWER_S = 9
 #: The statuses with which the gateway may answer any batch during an outage.
 _OUTAGES = (502, 503, 504)
 _HEAD = struct.Struct("<5sd")
@@ -33,11 +36,11 @@ class Tally:
 
     acknowledged: int = 0
     lost: int = 0
-    #: Those that are stored more than once.
-    duplicated: int = 0
-    #: Those among them that were sent only once, so that the Kafka client has repeated them.
-    duplicated_unasked: int = 0
-    resent: int = 0
+    #: Those that were sent more than once, by the fault that their failed attempt met.
+    resent: Counter[Kind] = field(default_factory=Counter)
+    #: Those that are stored more than once, likewise. If a record was sent only once, the Kafka
+    #: client has repeated it, and it counts for the fault that its only attempt met.
+    duplicated: Counter[Kind] = field(default_factory=Counter)
 
     def per_million(self, records: int) -> float:
         return 1e6 * records / max(1, self.acknowledged)
@@ -54,6 +57,8 @@ class Audit:
     #: Broken promises about records and statuses, by kind. Empty if all were kept.
     violations: Counter[str] = field(default_factory=Counter)
     slowest_s: float = 0.0
+    #: Posts that were not answered within ANSWER_S of the end of their upload.
+    late_posts: int = 0
 
 
 class _Stored:
@@ -129,26 +134,39 @@ def _judge(stored: _Stored, result: Audit) -> None:
         if batch.due_status != 200:
             continue
         start, stop = batch.numbers.start, batch.numbers.stop
-        if all(400 <= status < 500 for status in batch.statuses):
+        if all(400 <= attempt.status < 500 for attempt in batch.attempts):
             wrong["refused but stored"] += stop - start - stored.copies.count(0, start, stop)
-        if 200 <= batch.statuses[-1] < 300:
-            acknowledged_to, twice = stop, stored.copies.count(2, start, stop)
+        if batch.attempts[-1].is_acknowledged:
+            acknowledged_to = stop
             tally.acknowledged += stop - start
             tally.lost += stored.copies.count(0, start, stop)
-            tally.duplicated += twice
-            if len(batch.statuses) > 1:
-                tally.resent += stop - start
-            else:
-                tally.duplicated_unasked += twice
-                wrong["stored twice for no reason"] += 0 if batch.disturbed else twice
+        _judge_duplicates(batch, stored, tally, wrong)
     wrong["lost"] += tally.lost - lost_before
     # A lost record also ends the sequence, and is not counted again here.
     wrong["out of order"] += tally.lost == lost_before and stored.in_order < acknowledged_to
 
 
+def _judge_duplicates(batch: Batch, stored: _Stored, tally: Tally, wrong: Counter[str]) -> None:
+    """A batch grows between attempts, so each part is held against the attempts that had it."""
+    start = batch.numbers.start
+    for first, attempt in enumerate(batch.attempts):
+        stop, repeated = attempt.numbers.stop, batch.attempts[first:-1]
+        faults = [each.fault for each in repeated or [attempt]]
+        # Of several faults, one that explains a duplicate goes before one that does not.
+        fault = max(faults, key=lambda kind: (kind.may_duplicate, kind is not Kind.NONE))
+        twice = stored.copies.count(2, start, stop)
+        tally.resent[fault] += stop - start if repeated else 0
+        tally.duplicated[fault] += twice
+        if not fault.may_duplicate:
+            cause = "after a broker's fault" if fault is Kind.BROKER else "for no reason"
+            wrong[f"stored twice {cause}"] += twice
+        start = stop
+
+
 def _judge_statuses(batch: Batch, result: Audit) -> None:
-    result.statuses.update(batch.statuses)
-    result.slowest_s = max(result.slowest_s, batch.slowest_s)
-    for status in batch.statuses:
-        if status not in (batch.due_status, NO_ANSWER, *_OUTAGES):
-            result.violations[f"{status} in place of {batch.due_status}"] += 1
+    for attempt in batch.attempts:
+        result.statuses[attempt.status] += 1
+        result.slowest_s = max(result.slowest_s, attempt.seconds)
+        result.late_posts += attempt.status == NO_ANSWER or attempt.seconds > ANSWER_S
+        if attempt.status not in (batch.due_status, NO_ANSWER, *_OUTAGES):
+            result.violations[f"{attempt.status} in place of {batch.due_status}"] += 1

@@ -8,12 +8,14 @@ from collections.abc import Callable
 
 import requests
 
+from tests.faults.kinds import Kind
 from tests.faults.rig import PARTITIONS, Rig
 from tests.support.gateway import descendants, is_running, wait_for
 from tests.support.site import pulse
 
-#: Longer than the delivery timeout of 6 s, so that records do expire.
-_OUTAGE_S = 8
+#: Longer than a post's deadline of 9 s, and than the 10 s after which a silent connection to
+#: Kafka is dropped. Posts then fail while their records may still arrive.
+_OUTAGE_S = 12
 
 
 def kill_web_worker(rig: Rig, pick: random.Random) -> None:
@@ -42,7 +44,7 @@ def kill_leader(rig: Rig, pick: random.Random) -> None:
 
 
 def stall_broker(rig: Rig, pick: random.Random) -> None:
-    _stall(rig, [rig.kafka.leader(rig.probe.name, pick.randrange(PARTITIONS))], pick.uniform(1, 8))
+    _stall(rig, [rig.kafka.leader(rig.probe.name, pick.randrange(PARTITIONS))], _OUTAGE_S)
 
 
 def stall_kafka(rig: Rig, pick: random.Random) -> None:
@@ -65,6 +67,13 @@ def kill_kafka(rig: Rig, pick: random.Random) -> None:
     for broker in range(3):
         rig.kafka.start(broker)
     rig.kafka.wait_ready()
+
+
+def lose_replies(rig: Rig, pick: random.Random) -> None:
+    """The gateways do their work and answer, but the phones' network drops the answers."""
+    rig.losing_replies.set()
+    time.sleep(pick.uniform(1, 2))
+    rig.losing_replies.clear()
 
 
 def stop_registry_and_keys(rig: Rig, pick: random.Random) -> None:
@@ -107,17 +116,18 @@ def _end_and_restart(rig: Rig, pids: list[int], number: signal.Signals) -> int:
     return status
 
 
-FAULTS: tuple[Callable[[Rig, random.Random], None], ...] = (
-    kill_web_worker,
-    kill_producer,
-    fatal_producer_error,
-    kill_leader,
-    stall_broker,
-    stall_kafka,
-    kill_kafka,
-    stop_registry_and_keys,
-    reload_gateway,
-    terminate_gateway,
-    kill_master,
-    kill_supervisor,
-)
+FAULTS: dict[Callable[[Rig, random.Random], None], Kind] = {
+    kill_leader: Kind.BROKER,
+    stall_broker: Kind.BROKER,
+    stall_kafka: Kind.BROKER,
+    kill_kafka: Kind.BROKER,
+    kill_web_worker: Kind.GATEWAY,
+    kill_producer: Kind.GATEWAY,
+    fatal_producer_error: Kind.GATEWAY,
+    kill_master: Kind.GATEWAY,
+    kill_supervisor: Kind.GATEWAY,
+    lose_replies: Kind.REPLY,
+    stop_registry_and_keys: Kind.ROUTINE,
+    reload_gateway: Kind.ROUTINE,
+    terminate_gateway: Kind.ROUTINE,
+}

@@ -6,6 +6,7 @@ import struct
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from tests.faults.kinds import Kind
 from tests.support.samples import record_set
 from tests.support.site import HEART_RATE, Topic, key
 
@@ -41,16 +42,30 @@ def value_bytes(number: int) -> bytes:
     return _VALUE.pack(number, number % PULSES, 0)
 
 
+class Attempt(NamedTuple):
+    """One post of a batch."""
+
+    status: int
+    #: A resend may hold more records than the attempt before it, at its end.
+    numbers: range
+    #: The last fault that was at work while it was in flight.
+    fault: Kind = Kind.NONE
+    #: From the end of the upload to the answer.
+    seconds: float = 0.0
+    #: Whether the answer never reached the phone, which must then send the batch again.
+    reply_lost: bool = False
+
+    @property
+    def is_acknowledged(self) -> bool:
+        return 200 <= self.status < 300 and not self.reply_lost
+
+
 class Batch(NamedTuple):
     #: A phone's good records count up from 0. Those of a spoiled batch are negative.
     numbers: range
     #: 200, or the refusal that a batch with a foreign key or a bad value has to get.
     due_status: int
-    #: What each attempt got, in order.
-    statuses: tuple[int, ...]
-    slowest_s: float = 0.0
-    #: Whether it was in flight while a fault was at work.
-    disturbed: bool = False
+    attempts: tuple[Attempt, ...]
 
 
 @dataclass

@@ -1,49 +1,40 @@
-"""A gateway with the deliberate fault that PLANTED names. The harness must catch each."""
+"""A relay that makes the gateway behind it look faulty. The harness must catch each fault."""
 
+import base64
+import gzip
 import itertools
-import os
+import json
 
-from flask import request
-from msgspec.structs import replace
+import requests
+from werkzeug import Request, Response
 
-from app.server.handover import served_app
-from workers.messages import Delivered
-from workers.pool.client import PoolClient
+from tests.support.site import Site
 
-_FAULT = os.environ["PLANTED"]
-_produce = PoolClient.produce
-_posts = itertools.count(1)
+#: The text that a fault replaces in the body and in the token, so that the key is another one.
+_RENAMED = {"project": (b"study", b"other"), "source": (b"watch", b"other")}
 
 
-def _spoil(run):
-    if _FAULT == "schema id":
-        return replace(run, values=[value[:4] + b"\x7f" + value[5:] for value in run.values])
-    if _FAULT == "project":
-        return replace(run, key=run.key.replace(b"study", b"other"))
-    if _FAULT == "source":
-        return replace(run, key=run.key.replace(b"watch", b"other"))
-    return run
+class PlantedFault:
+    """Answers as the gateway does, except for every fifth post."""
 
+    def __init__(self, fault: str, site: Site, gateway_url: str) -> None:
+        self._fault, self._site, self._gateway_url = fault, site, gateway_url
+        self._posts = itertools.count(1)
 
-def _produce_badly(client, batch, deadline):
-    if next(_posts) % 5:
-        return _produce(client, batch, deadline)
-    if _FAULT == "500":
-        raise RuntimeError("planted")
-    if _FAULT in ("200 unstored", "204 unstored"):
-        request.environ["planted"] = True
-        return Delivered([(0, 0, batch.records)])
-    if _FAULT == "twice":
-        _produce(client, replace(batch, retry=None), deadline)
-    return _produce(client, replace(batch, runs=[_spoil(run) for run in batch.runs]), deadline)
+    def __call__(self, request: Request) -> Response:
+        fault = "nothing" if next(self._posts) % 5 else self._fault
+        if fault in ("500", "200 unstored", "204 unstored"):
+            return Response(status=int(fault[:3]))
+        url, body = self._gateway_url + request.path, gzip.decompress(request.get_data())
+        headers = {name: request.headers[name] for name in ("Authorization", "Content-Type")}
+        if fault in _RENAMED:
+            old, new = _RENAMED[fault]
+            body = body.replace(old, new)
+            headers["Authorization"] = self._token_with(headers["Authorization"], old, new)
+        for _ in range(2 if fault == "twice" else 1):
+            reply = requests.post(url, body, headers=headers, timeout=30)
+        return Response(reply.content, reply.status_code)
 
-
-PoolClient.produce = _produce_badly
-app = served_app()
-
-
-@app.after_request
-def _change_status(reply):
-    if _FAULT == "204 unstored" and "planted" in request.environ:
-        reply.status_code = 204
-    return reply
+    def _token_with(self, authorization: str, old: bytes, new: bytes) -> str:
+        claims = base64.urlsafe_b64decode(authorization.split(".")[1] + "==")
+        return f"Bearer {self._site.issuer.sign(json.loads(claims.replace(old, new)))}"

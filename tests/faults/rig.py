@@ -1,9 +1,10 @@
 """The deployment that the faults are injected into."""
 
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import requests
@@ -38,6 +39,8 @@ class Rig:
     probe: Topic
     #: Kafka refuses its records as too old, since it allows them no time to get there.
     trap: Topic
+    #: While this is set, no reply reaches the phones.
+    losing_replies: threading.Event = field(default_factory=threading.Event)
 
     def await_service(self) -> float:
         """The seconds until each gateway stores records in every partition. Raises Stuck."""

@@ -3,15 +3,15 @@
 import os
 import random
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from tests.faults.audit import Audit, audit
+from tests.faults.audit import ANSWER_S, Audit, audit
 from tests.faults.faults import FAULTS
-from tests.faults.phone import NO_ANSWER
-from tests.faults.rig import CLIENT_TIMEOUT_S, Rig, Stuck
-from tests.faults.traffic import SMALL, Fleet, Traffic
+from tests.faults.kinds import Kind
+from tests.faults.rig import Rig, Stuck
+from tests.faults.traffic import SMALL, Fleet, Traffic, new_topics
 from tests.support.gateway import descendants, proportional_mib
 
 RECOVERY_S = 5
@@ -40,8 +40,8 @@ class Soak:
     def delays(self) -> list[str]:
         late = [step for step in self.steps if step.recovery_s > RECOVERY_S]
         found = [f"{step.recovery_s:.1f} s to recover from {step.fault}" for step in late]
-        if count := self.audit.statuses[NO_ANSWER]:
-            found.append(f"{count} posts had no answer within {CLIENT_TIMEOUT_S} s")
+        if count := self.audit.late_posts:
+            found.append(f"{count} posts had no answer within {ANSWER_S} s")
         return [*found, self.stuck] if self.stuck else found
 
     def exit_code(self) -> int:
@@ -54,6 +54,7 @@ def soak(
     *,
     seconds: float = 0,
     records: int = 0,
+    kinds: Collection[Kind] = tuple(Kind),
     fleet: Fleet = SMALL,
     on_step: Callable[[Step], None] = print,
 ) -> Soak:
@@ -61,7 +62,9 @@ def soak(
     pick, steps, deck, stuck = random.Random(seed), [], [], None
     pids = [rig.bystander.master.pid, *descendants(rig.bystander.master.pid)]
     rig.await_service()
-    with Traffic(rig.site, rig.url, rig.bystander.url, seed, fleet) as traffic:
+    faults = [fault for fault, kind in FAULTS.items() if kind in kinds]
+    topics, urls = new_topics(rig.site, fleet.topics), (rig.url, rig.bystander.url)
+    with Traffic(rig.site, topics, *urls, seed, fleet, rig.losing_replies) as traffic:
         began, is_changed = time.monotonic(), False
 
         def has_passed(share: float) -> bool:
@@ -73,10 +76,10 @@ def soak(
                 traffic.change_schemas()
                 is_changed = True
             # Drawn without replacement, so that a long run meets every fault.
-            deck = deck or pick.sample(FAULTS, len(FAULTS))
+            deck = deck or pick.sample(faults, len(faults))
             fault = deck.pop()
             try:
-                with traffic.disturbed():
+                with traffic.disturbed(FAULTS[fault]):
                     fault(rig, pick)
                     recovery_s = rig.await_service()
                     traffic.await_progress()

@@ -4,24 +4,26 @@ from types import SimpleNamespace
 
 import pytest
 
-from app.demo.issuer import Issuer
-from app.demo.registry import Registry
 from tests.faults.audit import Audit, audit
-from tests.faults.phone import NO_ANSWER, Batch, Phone, value_bytes
+from tests.faults.kinds import Kind
+from tests.faults.phone import NO_ANSWER, Attempt, Batch, Phone, value_bytes
 from tests.faults.soak import BROKEN_PROMISE, TOO_SLOW, Soak, Step
-from tests.faults.traffic import Fleet, Traffic
-from tests.support.gateway import Gateway, wait_for
-from tests.support.kafka_mock import FaultyBroker
 from tests.support.samples import framed, standard_bytes
-from tests.support.site import OBSERVATION_KEY, Site, key
+from tests.support.site import OBSERVATION_KEY, key
 
 TOPIC = SimpleNamespace(name="t", key_id=1, value_id=2)
 OWN_KEY = framed(1, standard_bytes(OBSERVATION_KEY, key()))
+
+
+def batch(numbers, due_status, statuses, fault=Kind.NONE):
+    return Batch(numbers, due_status, tuple(Attempt(each, numbers, fault) for each in statuses))
+
+
 BATCHES = [
-    Batch(range(2), 200, (200,)),
-    Batch(range(-1, 0), 422, (503, 422)),
-    Batch(range(2, 4), 200, (504, 200)),
-    Batch(range(4, 5), 200, (504,)),
+    batch(range(2), 200, (200,)),
+    batch(range(-1, 0), 422, (503, 422)),
+    batch(range(2, 4), 200, (502, 200), Kind.GATEWAY),
+    batch(range(4, 5), 200, (504,)),
 ]
 
 
@@ -72,43 +74,50 @@ def test_the_audit_follows_a_schema_change(change, old, new, violations):
 
 
 def test_a_status_that_is_neither_due_nor_an_outage_is_named():
-    batches = [Batch(range(1), 200, (401, 502, 200)), Batch(range(-1, 0), 403, (422,))]
+    batches = [batch(range(1), 200, (401, 502, 200)), batch(range(-1, 0), 403, (422,))]
     assert audited([0], batches).violations == {"401 in place of 200": 1, "422 in place of 403": 1}
 
 
 def test_duplicates_are_counted_apart_for_phones_with_a_key():
     result = audited([0, 1, 2, 2, 3], sends_retry_key=True)
-    assert result.with_key.per_million(result.with_key.duplicated) == 250_000
-    assert (result.with_key.resent, result.without_key.acknowledged) == (2, 0)
+    assert result.with_key.per_million(result.with_key.duplicated.total()) == 250_000
+    assert (result.with_key.resent.total(), result.without_key.acknowledged) == (2, 0)
+
+
+def test_each_duplicate_of_a_grown_batch_counts_for_the_fault_that_its_attempt_met():
+    attempts = (
+        Attempt(200, range(1), Kind.REPLY, reply_lost=True),
+        Attempt(504, range(3), Kind.BROKER),
+        Attempt(200, range(6), Kind.NONE),
+    )
+    result = audited([*range(6), *range(6)], [Batch(range(6), 200, attempts)])
+    assert +result.without_key.resent == {Kind.REPLY: 1, Kind.BROKER: 2}
+    assert +result.without_key.duplicated == {Kind.REPLY: 1, Kind.BROKER: 2, Kind.NONE: 3}
+    assert result.violations == {
+        "stored twice after a broker's fault": 2,
+        "stored twice for no reason": 3,
+    }
+
+
+@pytest.mark.parametrize("statuses", [(200,), (504, 200), (504, 504)])
+@pytest.mark.parametrize(
+    ("fault", "exit_code"), [(Kind.BROKER, BROKEN_PROMISE), (Kind.GATEWAY, 0), (Kind.REPLY, 0)]
+)
+def test_a_duplicate_fails_the_run_if_a_broker_caused_it(statuses, fault, exit_code):
+    result = audited([0, 0], [batch(range(1), 200, statuses, fault)])
+    assert +result.without_key.duplicated == {fault: 1}
+    assert Soak([], result).exit_code() == exit_code
+
+
+@pytest.mark.parametrize(("seconds", "exit_code"), [(8.9, 0), (9.1, TOO_SLOW)])
+def test_an_answer_must_come_within_nine_seconds(seconds, exit_code):
+    result = audited([0], [Batch(range(1), 200, (Attempt(200, range(1), seconds=seconds),))])
+    assert Soak([], result).exit_code() == exit_code
 
 
 def test_slowness_has_another_exit_code_than_a_lost_record():
     quick, slow = ([Step(0, 0, "fault", recovery_s, 0, 0)] for recovery_s in (1, 6))
-    unanswered = audited([0], [Batch(range(1), 200, (NO_ANSWER, 200))])
+    unanswered = audited([0], [batch(range(1), 200, (NO_ANSWER, 200))])
     assert Soak(quick, Audit()).exit_code() == 0
     assert Soak(slow, Audit()).exit_code() == Soak(quick, unanswered).exit_code() == TOO_SLOW
     assert Soak(slow, audited([])).exit_code() == BROKEN_PROMISE
-
-
-@pytest.mark.parametrize(
-    ("planted", "violations"),
-    [
-        ("nothing", set()),
-        ("schema id", {"wrong schema id"}),
-        ("project", {"foreign key", "lost"}),
-        ("source", {"foreign key", "lost"}),
-        ("500", {"500 in place of 200"}),
-        ("200 unstored", {"lost"}),
-        ("204 unstored", {"204 in place of 200", "lost"}),
-        ("twice", {"stored twice for no reason"}),
-    ],
-)
-def test_the_harness_catches_a_gateway_with_a_planted_fault(tmp_path, planted, violations):
-    env = {"PLANTED": planted, "WEB_CONCURRENCY": "1"}
-    with FaultyBroker() as broker, Registry() as registry, Issuer() as issuer:
-        site = Site(broker, registry, issuer)
-        gateway = Gateway(tmp_path, site.gateway_file(), env=env, app="tests.faults.planted:app")
-        traffic = Traffic(site, gateway.url, gateway.url, 1, Fleet(5, 2, (1, 10), 0.05))
-        with gateway, traffic:
-            wait_for(lambda: traffic.acknowledged_records() > 200, "enough records")
-        assert audit(traffic.phones, broker.read).violations.keys() == violations

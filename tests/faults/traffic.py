@@ -1,18 +1,20 @@
 """A fleet of phones. Each sends a batch again after any failure, and deletes it after any 2xx."""
 
 import json
+import math
 import random
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple, Self
 
 import requests
 
-from tests.faults.phone import NO_ANSWER, Batch, Phone, changed_schema
+from tests.faults.kinds import Kind
+from tests.faults.phone import NO_ANSWER, Attempt, Batch, Phone, changed_schema
 from tests.faults.rig import CLIENT_TIMEOUT_S, PARTITIONS, STUCK_S, Stuck
-from tests.support.site import BINARY, JSON_V2, Site
+from tests.support.site import BINARY, JSON_V2, Site, Topic
 
 _SPOILED_SHARE = 0.05
 _TOKEN_AGE_S = 300
@@ -32,32 +34,47 @@ SMALL = Fleet(phones=12, topics=2, batch_sizes=(1, 2, 10, 10, 50, 200), pause_s=
 LARGE = Fleet(phones=60, topics=10, batch_sizes=(1, 10, 200, 1000, 1000, 3000), pause_s=1.2)
 
 
-class Traffic:
-    """Runs while it is entered.
+def new_topics(site: Site, count: int) -> list[Topic]:
+    """Return once a running gateway must have noticed them."""
+    topics = [site.topic(partitions=PARTITIONS) for _ in range(count)]
+    time.sleep(2)
+    return topics
 
-    Every second phone sends an Idempotency-Key, and every fifth uploads slowly. Slow ones post to
-    `direct_url`, since a proxy would hide their pace from the gateway.
+
+class Traffic:
+    """Runs while it is entered. The topics must be empty.
+
+    Every fourth phone sends an Idempotency-Key, and resends the same body. The others send no key,
+    and resend a grown batch. Every fifth uploads slowly. Slow ones always post to the one gateway
+    at `direct_url`, since a proxy would hide their pace from it.
     """
 
     def __init__(
-        self, site: Site, url: str, direct_url: str, seed: int, fleet: Fleet = SMALL
+        self,
+        site: Site,
+        topics: Sequence[Topic],
+        url: str,
+        direct_url: str,
+        seed: int,
+        fleet: Fleet = SMALL,
+        losing_replies: threading.Event | None = None,
     ) -> None:
         self._site, self._fleet = site, fleet
-        self.topics = [site.topic(partitions=PARTITIONS) for _ in range(fleet.topics)]
+        self._losing_replies = losing_replies or threading.Event()
         self.phones = [
             Phone(
-                self.topics[(topic := n // 2 % fleet.topics)],
+                topics[(topic := n // 4 % len(topics))],
                 project=f"study-{n % 3}",
                 user=f"user-{n}",
                 source=f"watch-{n}",
                 change="renamed" if topic % 2 else "added",
-                sends_retry_key=n % 2 == 1,
+                sends_retry_key=n % 4 == 1,
                 is_slow=n % 5 == 4,
             )
             for n in range(fleet.phones)
         ]
-        #: Odd while a fault is at work.
-        self._fault_edges = 0
+        #: The latest fault and when it ended, which is infinity while it is at work.
+        self._last_fault = Kind.NONE, -math.inf
         self._stop = threading.Event()
         self._give_up_at = float("inf")
         self._threads = [
@@ -69,8 +86,6 @@ class Traffic:
         ]
 
     def __enter__(self) -> Self:
-        # A gateway may take this long to notice a new topic.
-        time.sleep(2)
         for thread in self._threads:
             thread.start()
         try:
@@ -88,16 +103,16 @@ class Traffic:
             thread.join()
 
     @contextmanager
-    def disturbed(self) -> Iterator[None]:
-        self._fault_edges += 1
+    def disturbed(self, fault: Kind) -> Iterator[None]:
+        self._last_fault = fault, math.inf
         try:
             yield
         finally:
-            self._fault_edges += 1
+            self._last_fault = fault, time.monotonic()
 
     def acknowledged_records(self) -> int:
         batches = (batch for phone in self.phones for batch in phone.batches[:])
-        return sum(len(batch.numbers) for batch in batches if batch.statuses[-1] == 200)
+        return sum(len(batch.numbers) for batch in batches if batch.attempts[-1].is_acknowledged)
 
     def await_progress(self) -> None:
         """Return once every phone has got rid of another batch. Raises Stuck."""
@@ -131,11 +146,11 @@ class Traffic:
                 if pick.random() < _SPOILED_SHARE:
                     numbers, due_status = range(-size, 0), pick.choice((403, 422))
                 else:
-                    numbers, due_status = range(sent, sent := sent + size), 200
+                    numbers, due_status = range(sent, sent + size), 200
                 topic_url = f"{url}/topics/{phone.topic.name}"
-                phone.batches.append(
-                    self._deliver(phone, session, topic_url, numbers, due_status, pick)
-                )
+                batch = self._deliver(phone, session, topic_url, numbers, due_status, pick)
+                phone.batches.append(batch)
+                sent = max(sent, batch.numbers.stop)
 
     def _deliver(
         self,
@@ -146,32 +161,52 @@ class Traffic:
         due_status: int,
         pick: random.Random,
     ) -> Batch:
-        binary = pick.random() < 0.5
-        body = phone.body(numbers, binary, due_status)
+        binary, attempts = pick.random() < 0.5, []
         headers = {"Content-Type": BINARY if binary else JSON_V2, "Content-Encoding": "gzip"}
         if phone.sends_retry_key:
             headers["Idempotency-Key"] = f"batch-{len(phone.batches)}"
-        statuses, slowest_s, edges = [], 0.0, self._fault_edges
         while True:
-            pause_s = pick.uniform(0, self._fleet.pause_s)
-            data = _pieces(body, pause_s) if phone.is_slow else body
-            sent_at = time.monotonic() + (_SLOW_PIECES * pause_s if phone.is_slow else 0)
+            body = phone.body(numbers, binary, due_status)
+            upload = _SlowUpload(body, pick.uniform(0, self._fleet.pause_s))
+            began = time.monotonic()
             try:
+                data = upload if phone.is_slow else body
                 reply = session.post(url, data, headers=headers, timeout=CLIENT_TIMEOUT_S)
-                statuses.append(reply.status_code)
+                status = reply.status_code
             except requests.RequestException:
-                statuses.append(NO_ANSWER)
-            slowest_s = max(slowest_s, time.monotonic() - sent_at)
+                status = NO_ANSWER
+            seconds = time.monotonic() - max(began, upload.last_sent_at)
+            is_lost, fault = self._losing_replies.is_set(), self._fault_since(began)
+            attempts.append(Attempt(status, numbers, fault, seconds, is_lost))
             # A real phone would send a spoiled batch for ever, which would teach us nothing more.
-            is_settled = 200 <= statuses[-1] < (300 if due_status == 200 else 500)
+            is_settled = 200 <= status < (300 if due_status == 200 else 500) and not is_lost
             if is_settled or time.monotonic() > self._give_up_at:
-                disturbed = edges % 2 == 1 or edges != self._fault_edges
-                return Batch(numbers, due_status, tuple(statuses), slowest_s, disturbed)
+                return Batch(numbers, due_status, tuple(attempts))
             time.sleep(pick.uniform(0.2, 0.2 + self._fleet.pause_s))
+            if due_status == 200 and not phone.sends_retry_key:
+                numbers = self._grown(numbers, pick)
+
+    def _grown(self, numbers: range, pick: random.Random) -> range:
+        """Android sends the head of its queue, up to a limit, and has measured more meanwhile."""
+        sizes = self._fleet.batch_sizes
+        size = min(len(numbers) + pick.choice(sizes), 2 * max(sizes))
+        return range(numbers.start, numbers.start + size)
+
+    def _fault_since(self, began: float) -> Kind:
+        fault, ended_at = self._last_fault
+        return fault if ended_at >= began else Kind.NONE
 
 
-def _pieces(body: bytes, pause_s: float) -> Iterator[bytes]:
-    size = -(-len(body) // _SLOW_PIECES)
-    for start in range(0, len(body), size):
-        time.sleep(pause_s)
-        yield body[start : start + size]
+class _SlowUpload:
+    """A body that is sent in pieces, with a pause before each."""
+
+    def __init__(self, body: bytes, pause_s: float) -> None:
+        self._body, self._pause_s = body, pause_s
+        self.last_sent_at = -math.inf
+
+    def __iter__(self) -> Iterator[bytes]:
+        size = -(-len(self._body) // _SLOW_PIECES)
+        for start in range(0, len(self._body), size):
+            time.sleep(self._pause_s)
+            self.last_sent_at = time.monotonic()
+            yield self._body[start : start + size]
