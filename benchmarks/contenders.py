@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
 
+import requests
 import yaml
 
 from benchmarks import bare
@@ -88,7 +89,10 @@ def gateway(site: Site, directory: Path, compression: str = "none") -> Iterator[
 
 @contextmanager
 def released(site: Site, directory: Path, command: Path) -> Iterator[Contender]:
-    content, config = site.gateway_file(), directory / "released.yml"
+    """An earlier release, with the settings that `gateway` has by default."""
+    kafka = {"producer": {"compression.type": "none"}}
+    content = site.gateway_file(quotas=AMPLE_QUOTAS, kafka=kafka)
+    config = directory / "released.yml"
     url = content["server"]["baseUri"].rstrip("/")
     config.write_text(yaml.safe_dump(content))
     env = {"PATH": os.environ["PATH"], "WEB_CONCURRENCY": "2"}
@@ -96,7 +100,8 @@ def released(site: Site, directory: Path, command: Path) -> Iterator[Contender]:
     daemon = Daemon(arguments, config.with_suffix(".log"), env=env)
     try:
         daemon.wait_until(lambda: accepts_connections(urlsplit(url).port or 80), timeout_s=60)
-        yield Contender("Sluicegate 0.1.0", daemon.pid, over_http(url), warm_up_s=3)
+        daemon.wait_until(lambda: requests.get(f"{url}/health/ready", timeout=60).ok, timeout_s=60)
+        yield Contender("Released Sluicegate", daemon.pid, over_http(url))
     finally:
         daemon.kill()
 

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 _GIVE_UP_S = 30.0
 _UPLOAD_STEPS = 20
+_RESEND_PAUSE_S = 1.0
+#: A batch that gets no 200 within this time counts as refused for good.
+_RESEND_FOR_S = 45.0
 #: Replies are read after this many posts, or each further post would need a new connection.
 _POSTS_PER_TURN = 200
 #: A schedule that ends later than this was a lighter load than the one that is reported.
@@ -107,6 +110,14 @@ class Phones:
             connection.transport.abort()
         now = time.monotonic()
         return Reply(request, int(head[9:12] or 0), b"Retry-After" in head, now - began, now)
+
+    async def send_until_stored(self, request: Request) -> list[Reply]:
+        """Return the reply to each attempt. The last is a 200, unless the phone gave up."""
+        give_up_at, replies = time.monotonic() + _RESEND_FOR_S, [await self.send(request)]
+        while replies[-1].status != 200 and time.monotonic() < give_up_at:
+            await asyncio.sleep(_RESEND_PAUSE_S)
+            replies.append(await self.send(request))
+        return replies
 
     async def at_rate(
         self, request: Callable[[int], Request], per_s: float, seconds: float
