@@ -100,9 +100,7 @@ class Study:
             _lower_priority(gateway.master.pid)
             port = gateway.port
             if self._has_nginx:
-                nginx = stack.enter_context(Nginx(directory, [gateway.port]))
-                _lower_priority(nginx.pid)
-                port = nginx.port
+                port = stack.enter_context(Nginx(directory, [gateway.port])).port
             self.phones = Phones(port)
             stack.callback(self.phones.hang_up)
             yield
@@ -159,7 +157,7 @@ def _request(topic: Topic, token: str, body: bytes, records: int, *, packed: boo
 
 
 def _lower_priority(master: int) -> None:
-    """Hundreds of the servers' threads would starve the one that plays all the phones."""
+    """Hundreds of the gateway's threads would starve nginx, and the one that plays the phones."""
     for pid in (master, *descendants(master)):
         for thread in os.listdir(f"/proc/{pid}/task"):
             with suppress(ProcessLookupError):

@@ -1,6 +1,7 @@
 """What the replies to a load, and Kafka's topics after it, must show."""
 
 import asyncio
+import math
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -63,7 +64,7 @@ async def settled(study: Study, replies: Sequence[Reply], resent: Sequence[Reply
     The replies in `resent` are only counted, since their posts have had a 200 since.
     """
     refused = [reply.request for reply in replies if reply.status != 200]
-    sample = refused[:: len(refused) // (_MAX_RESENDS + 1) + 1]
+    sample = refused[:: math.ceil(len(refused) / _MAX_RESENDS) or 1]
     resends = await asyncio.gather(*map(study.phones.send_until_stored, sample))
     everything = [*resent, *replies, *(reply for attempts in resends for reply in attempts)]
     taken = sum(attempts[-1].status == 200 for attempts in resends)

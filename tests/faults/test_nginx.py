@@ -84,6 +84,13 @@ def test_a_post_that_a_gateway_has_seen_is_not_sent_again(proxy, query, status):
     assert proxy.seen == [b"batch"]
 
 
+def test_with_every_gateway_down_nginx_says_when_to_try_again(proxy):
+    for gateway in proxy.gateways:
+        gateway.__exit__()
+    reply = proxy.post(in_header("token"))
+    assert (reply.status_code, reply.headers["Retry-After"]) == (502, "1")
+
+
 def test_a_reply_just_after_the_gateways_deadline_is_passed_on(proxy):
     assert proxy.post(in_header("token"), wait=9.3).status_code == 200
 
