@@ -186,12 +186,19 @@ def test_a_replay_adds_its_records_but_no_refusals():
     assert pick(counted(stored_by(OPERATOR, 4), left), "records", "refusals") == [(4, 0)]
 
 
-def test_the_stored_part_of_a_failed_batch_is_counted():
+def test_the_stored_part_of_a_failed_batch_is_counted_once_with_its_resend():
     failure, spans = Refusal("kafka_failed", "Failed"), [(0, 7, 3), (UNKNOWN, UNKNOWN, 2)]
+    resend = stored_by(replace(OPERATOR), 5)
 
-    rows = counted(changed(stored_by(replace(OPERATOR), 5), refusal=failure, spans=spans))
+    rows = counted(changed(resend, refusal=failure, spans=spans), resend)
 
-    assert pick(rows, "records", "refusals") == [(3, 1)]
+    assert pick(rows, "records", "refusals") == [(5, 1)]
+
+
+def test_the_records_that_a_grown_batch_repeats_are_counted_once():
+    first, grown = (stored_by(replace(OPERATOR), count) for count in (50, 350))
+
+    assert pick(counted(first, changed(grown, repeated_records=50)), "records") == [(350,)]
 
 
 class TestRehearsal:

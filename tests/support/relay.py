@@ -1,4 +1,4 @@
-"""A TCP relay on loopback that makes a server of the test seem far away, or behind a forgetful network."""
+"""A TCP relay on loopback that makes a test's server seem far away, or its network forgetful."""
 
 import asyncio
 import math
