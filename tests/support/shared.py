@@ -1,4 +1,4 @@
-"""The folder `../shared`, which tests read in place."""
+"""The checkout, and the folder `../shared` beside it, which holds RADAR's schemas."""
 
 from pathlib import Path
 

@@ -17,7 +17,7 @@ from flask import Flask
 
 from app.tokens import bp
 from app.tokens.dil import jasypt
-from tests.support.shared import ROOT, shared
+from tests.support.shared import ROOT
 
 KEY = "correct horse battery"
 BAD_CONFIGURATION, AUTHORISE_AGAIN, TRY_LATER = 78, 77, 75
@@ -116,7 +116,7 @@ class Home:
 
     def sample(self, name):
         """A sample job with nothing changed but the provider's origin."""
-        text = shared(f"spec/jobs/{name}.pull").read_text()
+        text = (Path(__file__).with_name("jobs") / f"{name}.pull").read_text()
         text, count = re.subn("(?m)^(ms.source.uri=)https://[^/]+", rf"\g<1>{self.url}", text)
         assert count == 1, "the job would reach a real provider"
         (self.path / f"{name}.pull").write_text(text)

@@ -2,35 +2,44 @@
 
 import base64
 import json
-import re
 from pathlib import Path
 
 import pytest
 
 from app.tokens.dil import jasypt
 from tests.support.java import classpath, run_java
-from tests.support.shared import shared
 from tests.tokens.home import BAD_CONFIGURATION, KEY, column, dec, enc, parameters
 from tests.tokens.provider import token
 
+#: The mode, the master key, the plaintext, and the value that jasypt made of them.
+VECTORS = [
+    (
+        "Basic",
+        "correct horse battery",
+        "ya29.fake-access-token",
+        "ENC(NoIJwHe4tGGDraOtVY7mav9EkToqZ8+D9qsjf7UjIeY=)",
+    ),
+    ("Basic", "k3y", "pässwörd-密码-🔑", "ENC(ArEcQ/nV3HgIAt3yM5tDCv8SGD09ypr7eOSkMPQlpWw=)"),
+    ("Basic", "old-key", "12345678", "ENC(2o+D4K70u3fFXGRV+FOSZXwwJjPHb1HR)"),
+    (
+        "Strong",
+        "correct horse battery",
+        "1//fake-refresh-token",
+        "ENC(iWM1iajYowvuiq36hWqQDu2FoPaWYrzBVXKiGqzDx6w=)",
+    ),
+    ("Strong", "k3y", "pässwörd-密码-🔑", "ENC(nTDXB0kijhHiee4lbpmmuJnCE7Dl8VWwDNtepZhgRHs=)"),
+]
 
-@pytest.fixture
-def vectors():
-    row = r"(?m)^\| (Basic|Strong) \| `([^`]+)` \| `([^`]+)`[^|]*\| `(ENC\([^`]+)` \|$"
-    found = re.findall(row, shared("spec/token-job.md").read_text("utf-8"))
-    assert len(found) == 5
-    return found
+
+@pytest.mark.parametrize(("mode", "key", "plaintext", "value"), VECTORS)
+def test_jasypts_vectors_hold_in_both_directions(mode, key, plaintext, value):
+    strong, salt = mode == "Strong", base64.b64decode(value[4:-1])[:8]
+    assert jasypt.decrypt(value, key, strong=strong) == plaintext
+    assert jasypt.encrypt(plaintext, key, strong=strong, salt=salt) == value
 
 
-def test_jasypts_vectors_hold_in_both_directions(vectors):
-    for mode, key, plaintext, value in vectors:
-        strong, salt = mode == "Strong", base64.b64decode(value[4:-1])[:8]
-        assert jasypt.decrypt(value, key, strong=strong) == plaintext
-        assert jasypt.encrypt(plaintext, key, strong=strong, salt=salt) == value
-
-
-def test_a_wrong_key_with_valid_padding_does_not_hide_the_older_right_one(home, provider, vectors):
-    _, key, plaintext, value = vectors[0]
+def test_a_wrong_key_with_valid_padding_does_not_hide_the_older_right_one(home, provider):
+    _, key, plaintext, value = VECTORS[0]
     home.key_file.write_text("wrong-263")
     Path(f"{home.key_file}.1").write_text(key)
     home.refresh(home.job({"ms.parameters": parameters(secret=value)}))
