@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 
@@ -13,6 +14,9 @@ from pathlib import Path
 # the port of a server while it is down for a restart.
 _PORTS = range(12000, 32000)
 _ports_given: set[int] = set()
+# Only the newest are kept, since each one is an open file.
+_reservations: deque[socket.socket] = deque()
+_MAX_RESERVATIONS = 100
 
 # The guard leads the server's process group, and kills the group when its standard input
 # closes, which happens however we die. PR_SET_PDEATHSIG would fire when the starting *thread*
@@ -30,12 +34,20 @@ def unused_port() -> int:
     for port in random.SystemRandom().sample(_PORTS, 200):
         if port in _ports_given:
             continue
+        # Holding the UDP port of the same number reserves it against every other test process,
+        # also before its server has started, and leaves the TCP port free for that server.
+        reservation = socket.socket(type=socket.SOCK_DGRAM)
         with socket.socket() as probe:
             try:
+                reservation.bind(("127.0.0.1", port))
                 probe.bind(("127.0.0.1", port))
             except OSError:
+                reservation.close()
                 continue
         _ports_given.add(port)
+        _reservations.append(reservation)
+        if len(_reservations) > _MAX_RESERVATIONS:
+            _reservations.popleft().close()
         return port
     raise RuntimeError("found no free port on loopback")
 

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from tests.support.tools import built_once, cache_directory, require
+from tests.support.tools import built_once, cache_directory, locked, require
 
 # These JVMs are short-lived and share few cores: start-up time matters, peak speed does not.
 LIGHT_JVM = ("-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-XX:-UsePerfData")
@@ -85,7 +85,9 @@ def run_tool(
 
 def _maven(goal: str, *options: str) -> None:
     command = [require("mvn"), "--batch-mode", "--quiet", f"{_DEPENDENCY_PLUGIN}:{goal}", *options]
-    run_tool(command, timeout_s=_DOWNLOAD_TIMEOUT_S)
+    # Maven 3 does not guard its local repository against a second Maven.
+    with locked("maven"):
+        run_tool(command, timeout_s=_DOWNLOAD_TIMEOUT_S)
 
 
 def _compiled(source: Path, classpath: str) -> Path:

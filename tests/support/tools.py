@@ -1,12 +1,17 @@
 """Find the programs that integration tests need, and a place to keep downloads."""
 
+import fcntl
 import os
 import shutil
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NoReturn
 from unittest import SkipTest
+
+#: An environment variable. It names the running test if that is meant to need only Python.
+UNMARKED_TEST = "UNMARKED_TEST"
 
 _DEBIAN_PACKAGES = {
     "chromedriver": "chromium-driver",
@@ -23,6 +28,8 @@ _DEBIAN_PACKAGES = {
 
 def require(program: str) -> str:
     """Return the program's path. Without it a test skips, except in CI, where it fails."""
+    if test := os.environ.get(UNMARKED_TEST):
+        raise RuntimeError(f"{test} needs {program}, so mark it with pytest.mark.external")
     # Debian puts nginx in /usr/sbin, which is not on an ordinary user's PATH.
     # .ci/run puts docker-compose, Prometheus and promtool in the cache.
     folders = [*os.get_exec_path(), "/usr/sbin", str(_cache_root() / "tools" / "bin")]
@@ -53,18 +60,22 @@ def cache_directory(name: str) -> Path:
     return directory
 
 
+@contextmanager
+def locked(name: str) -> Iterator[None]:
+    """Wait until no other thread or process that uses this cache holds the named lock."""
+    with (cache_directory("locks") / name).open("w") as file:
+        fcntl.flock(file, fcntl.LOCK_EX)
+        yield
+
+
 def built_once(name: str, build: Callable[[Path], None]) -> Path:
     """Return a cached directory that `build` has filled. A half-filled one is never seen."""
     directory = cache_directory("built") / name
-    if not directory.exists():
-        with tempfile.TemporaryDirectory(dir=directory.parent) as scratch:
-            draft = Path(scratch, name)
-            draft.mkdir()
-            build(draft)
-            try:
+    with locked(name):
+        if not directory.exists():
+            with tempfile.TemporaryDirectory(dir=directory.parent) as scratch:
+                draft = Path(scratch, name)
+                draft.mkdir()
+                build(draft)
                 draft.rename(directory)
-            except OSError:
-                # A parallel test run may have finished the same work first.
-                if not directory.exists():
-                    raise
     return directory

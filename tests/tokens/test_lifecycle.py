@@ -158,7 +158,9 @@ def test_a_live_grant_is_replaced_only_by_force_and_is_kept(home, provider, part
     assert home.run("token-get", job).stdout == "access-ben-2\n"
 
 
-@pytest.mark.parametrize("typed", ["\ufeffrefresh-ana-0 \r\n\r\n", enc("refresh-ana-0")])
+@pytest.mark.parametrize(
+    "typed", ["\ufeffrefresh-ana-0 \r\n\r\n", enc("refresh-ana-0")], ids=["plain", "encrypted"]
+)
 def test_a_token_is_imported_however_it_was_typed(home, participant, typed):
     assert home.run("token-import", participant(), input=typed).exit_code == 0
 
