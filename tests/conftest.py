@@ -8,6 +8,7 @@ from app.demo.broker import Broker
 from app.demo.issuer import Issuer
 from app.demo.registry import Registry
 from app.pool import pool_config
+from tests.support.kafka import Cluster
 from tests.support.keycloak import Keycloak
 from tests.support.site import Site
 from workers.pool.launcher import Pool
@@ -31,6 +32,28 @@ def site():
     ctypes.pythonapi.Py_IncRef(ctypes.py_object(broker))
     with Registry() as registry, Issuer() as issuer:
         yield Site(broker, registry, issuer)
+
+
+@pytest.fixture(scope="session")
+def running_kafka(tmp_path_factory):
+    settings = {
+        # This is Kafka's default, so a client that asked for a topic carelessly would create it.
+        "auto.create.topics.enable": "true",
+        # Deleted and compacted records leave the disk within a test's patience.
+        "log.retention.check.interval.ms": 200,
+        "log.initial.task.delay.ms": 0,
+        "log.cleaner.backoff.ms": 200,
+        "log.segment.delete.delay.ms": 100,
+    }
+    with Cluster(tmp_path_factory.mktemp("kafka"), settings=settings) as cluster:
+        yield cluster
+
+
+@pytest.fixture(scope="module")
+def apache_kafka(running_kafka):
+    """One real broker, which modules use in turn. Each finds it running and without topics."""
+    running_kafka.reset()
+    return running_kafka
 
 
 @pytest.fixture(scope="session")

@@ -5,6 +5,7 @@ import json
 import os
 from contextlib import contextmanager
 
+import pytest
 import requests
 import yaml
 
@@ -42,6 +43,7 @@ def nginx(home, old_port, rehearsal_port):
         daemon.kill()
 
 
+@pytest.mark.external
 def test_phones_get_the_old_replies_and_the_rehearsal_finds_who_would_be_refused(
     own_site, tmp_path
 ):

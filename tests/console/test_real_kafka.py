@@ -9,7 +9,6 @@ import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
-from unittest import mock
 
 import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
@@ -18,26 +17,21 @@ from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 from app.activity.erase import erase_activity
 from tests.console.support import event, pick, status_rows
 from tests.proxy.caller import CLIENT
-from tests.support import kafka_node
 from tests.support.gateway import Gateway, wait_for
-from tests.support.kafka import Cluster
 from tests.support.site import Site, key, pulse
 from workers.telemetry.activity import recorder
 from workers.telemetry.pipe import PipeReader, PipeWriter, socket_pair
 from workers.topics.shared import ACTIVITY
 
-QUICK_CLEANER = {"log.cleaner.backoff.ms": 200, "log.segment.delete.delay.ms": 100}
+
+@pytest.fixture(scope="module")
+def home(apache_kafka):
+    return apache_kafka.directory
 
 
 @pytest.fixture(scope="module")
-def home(tmp_path_factory):
-    return tmp_path_factory.mktemp("kafka")
-
-
-@pytest.fixture(scope="module")
-def own_site(site, home):
-    with mock.patch.dict(kafka_node._SETTINGS, QUICK_CLEANER), Cluster(home) as cluster:
-        yield Site(cluster, site.registry, site.issuer)
+def own_site(site, apache_kafka):
+    return Site(apache_kafka, site.registry, site.issuer)
 
 
 def test_three_gateways_and_a_rolling_restart_count_what_kafka_holds(own_site, operator, tmp_path):

@@ -59,6 +59,7 @@ def environment(tmp_path_factory):
 
 
 @pytest.mark.parametrize("ending", ["Ctrl-C", "kill"])
+@pytest.mark.external
 def test_the_curl_line_works_and_stopping_leaves_nothing(environment, tmp_path, ending):
     require("curl")
     port = unused_port()

@@ -1,5 +1,6 @@
 from pathlib import Path
 
+import pytest
 import yaml
 
 from tests.deploy.commands import run
@@ -10,6 +11,7 @@ RULES = ROOT / "docker" / "alerts.yml"
 CASES = Path(__file__).with_name("alert_cases.yml")
 
 
+@pytest.mark.external
 def test_the_rules_are_valid_and_fire_only_when_they_should():
     run(require("promtool"), "check", "rules", RULES)
 

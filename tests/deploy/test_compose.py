@@ -34,6 +34,7 @@ def settings(tmp_path):
     return load_settings(tmp_path / "gateway.yml", environ={})
 
 
+@pytest.mark.external
 def test_every_file_that_compose_names_exists(services):
     mounts = [v for service in services.values() for v in service.get("volumes", ())]
     files = [Path(mount["source"]) for mount in mounts if mount["type"] == "bind"]
@@ -43,6 +44,7 @@ def test_every_file_that_compose_names_exists(services):
     assert Path(build["context"], build["dockerfile"]) == DOCKER / "Dockerfile"
 
 
+@pytest.mark.external
 def test_ports_are_published_only_on_loopback(services):
     ports = [(n, port["host_ip"]) for n, s in services.items() for port in s.get("ports", ())]
 
@@ -54,6 +56,7 @@ def test_the_gateway_trusts_nobody_until_its_user_says_whom():
         load_settings(DOCKER / "gateway.yml", environ={})
 
 
+@pytest.mark.external
 def test_the_files_agree_on_names_and_ports(services, settings):
     nginx, server = SHIPPED_CONFIGURATION.read_text(), settings.server
     registry_port = services["schema-registry"]["environment"]["SCHEMA_REGISTRY_LISTENERS"][-4:]
@@ -82,6 +85,7 @@ class WritableRegistry(Registry):
         return super().answer(request)
 
 
+@pytest.mark.external
 def test_the_schema_set_up_registers_both_sides_of_a_topic_that_compose_creates(services):
     topic = services["schemas"]["command"][-1]
 
@@ -94,6 +98,7 @@ def test_the_schema_set_up_registers_both_sides_of_a_topic_that_compose_creates(
     assert f"--topic {topic} " in services["topics"]["command"][0]
 
 
+@pytest.mark.external
 def test_nginx_has_the_gateways_body_limit_and_compresses_replies(site, topic, tmp_path):
     body = json.dumps(topic.batch(*[pulse()] * 50)).encode()
     largest = body.ljust(ServerSettings().max_request_bytes)
@@ -112,6 +117,7 @@ def test_nginx_has_the_gateways_body_limit_and_compresses_replies(site, topic, t
     assert over.status_code == 413 and "X-Request-Id" not in over.headers
 
 
+@pytest.mark.external
 def test_nginx_passes_every_token_that_the_gateway_takes(site, topic, tmp_path):
     def status(url, chars):
         headers = site.headers(padding="x" * (chars * 3 // 4))

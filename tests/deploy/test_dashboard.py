@@ -16,6 +16,8 @@ from tests.support.gateway import ROOT, Gateway
 from tests.support.site import HEART_RATE, key, pulse
 from tests.support.tools import require
 
+pytestmark = pytest.mark.external
+
 DOCKER = ROOT / "docker"
 DASHBOARD = json.loads((DOCKER / "grafana-dashboard.json").read_text())
 QUERIES = {

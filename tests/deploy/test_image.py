@@ -13,7 +13,6 @@ from tests.deploy.commands import answers, participant_page, run
 from tests.deploy.image import Image
 from tests.support.daemon import Daemon, unused_port
 from tests.support.gateway import ROOT, descendants
-from tests.support.kafka import Cluster
 from tests.support.site import Site, pulse
 from tests.support.tools import require
 
@@ -66,6 +65,7 @@ def test_the_overlays_agree_on_ports():
     assert variables(CONSOLE_OVERLAY)["CONSOLE_ADDRESS"] == f"0.0.0.0:{console_port}"
 
 
+@pytest.mark.external
 def test_the_first_process_is_an_init_process(image):
     assert "tini" in image.packages and require("tini")
     command = image.command(*image.entry_point, "cat", "/proc/1/comm", first_process=True)
@@ -73,6 +73,7 @@ def test_the_first_process_is_an_init_process(image):
     assert run(*command) == "tini\n"
 
 
+@pytest.mark.external
 def test_the_image_holds_the_tested_versions_and_no_tools(image):
     installed = {path.stem.lower() for path in image.opt.rglob("site-packages/*.dist-info")}
     pins = (ROOT / "requirements.txt").read_text().lower().replace("-", "_").replace("==", "-")
@@ -84,12 +85,14 @@ def test_the_image_holds_the_tested_versions_and_no_tools(image):
     assert image.port == ServerSettings().port
 
 
+@pytest.mark.external
 def test_the_image_runs_as_a_user_who_can_write_only_shared_memory(image):
     script = "id -u; for d in / /opt /tmp /var/tmp /dev/shm; do test -w $d && echo $d; done"
 
     assert run(*image.command("sh", "-c", script)).split() == ["10001", "/dev/shm"]
 
 
+@pytest.mark.external
 def test_with_no_settings_it_says_where_they_belong(image):
     # The machine's own /etc shows through, and its settings would name real servers.
     assert not Path("/etc/radar-gateway/gateway.yml").exists()
@@ -115,52 +118,51 @@ def console_page(image, env, directory):
         console.kill()
 
 
-def test_it_serves_under_the_charts_command_settings_and_probe(image, site, tmp_path):
+def test_it_serves_under_the_charts_command_settings_and_probe(image, site, apache_kafka, tmp_path):
     port, metrics_port = unused_port(), unused_port()
     assert "curl" in image.packages and require("curl")
     # The chart's probes come down to this.
     fetch = f"curl -s --max-time 4 localhost:{port}/kafka/health"
     probe = image.command("/bin/sh", "-c", f"""{fetch} | grep -Fq '"kafka":{{"status":"UP"'""")
 
-    with Cluster(tmp_path / "kafka") as kafka:
-        site = Site(kafka, site.registry, site.issuer)
-        topic, held = site.topic(), QUARANTINE_TOPIC["spec"]
-        kafka.create_topic(held["topicName"], config=held["config"])
-        extra = dict.fromkeys(OVERLAY["serverProperties"], f"127.0.0.1:{metrics_port}")
-        (image.opt / "gateway.yml").write_text(yaml.safe_dump(chart_file(site, port, extra)))
-        (image.opt / "gateway.yml").chmod(0o644)
-        env = variables(OVERLAY) | {
-            "JAVA_OPTS": "-XX:GCTimeRatio=19",
-            "SENTRY_ENABLED": "false",
-            "KAFKA_PRODUCER_SASL_JAAS_CONFIG": kafka.security.writer.jaas(),
-            "KAFKA_ADMIN_SASL_JAAS_CONFIG": kafka.security.writer.jaas(),
-        }
-        command = image.command("radar-gateway", "/opt/gateway.yml", env=env, first_process=True)
-        gateway, url = Daemon(command, tmp_path / "gateway.log"), f"http://127.0.0.1:{port}"
-        try:
-            gateway.wait_until(lambda: subprocess.run(probe).returncode == 0, timeout_s=60)
-            reply = requests.post(
-                f"{url}/kafka/topics/{topic.name}",
-                json.dumps(topic.batch(pulse(), pulse("no time"))),
-                headers=site.headers(),
-                timeout=30,
-            )
-            assert (reply.status_code, topic.values()) == (200, [pulse()])
-            assert len(kafka.read(held["topicName"])) == 1
-            metrics = requests.get(f"http://127.0.0.1:{metrics_port}/metrics", timeout=30).text
-            assert f'sluicegate_records_total{{topic="{topic.name}"}} 1.0' in metrics
-            report = run(*image.command("sluicegate", "check", "/opt/gateway.yml", env=env))
-            assert "Problems: 0. Warnings: 0." in report
-            assert topic.name in console_page(image, env, tmp_path)
+    site = Site(apache_kafka, site.registry, site.issuer)
+    topic, held = site.topic(), QUARANTINE_TOPIC["spec"]
+    apache_kafka.create_topic(held["topicName"], config=held["config"])
+    extra = dict.fromkeys(OVERLAY["serverProperties"], f"127.0.0.1:{metrics_port}")
+    (image.opt / "gateway.yml").write_text(yaml.safe_dump(chart_file(site, port, extra)))
+    (image.opt / "gateway.yml").chmod(0o644)
+    env = variables(OVERLAY) | {
+        "JAVA_OPTS": "-XX:GCTimeRatio=19",
+        "SENTRY_ENABLED": "false",
+        "KAFKA_PRODUCER_SASL_JAAS_CONFIG": apache_kafka.security.writer.jaas(),
+        "KAFKA_ADMIN_SASL_JAAS_CONFIG": apache_kafka.security.writer.jaas(),
+    }
+    command = image.command("radar-gateway", "/opt/gateway.yml", env=env, first_process=True)
+    gateway, url = Daemon(command, tmp_path / "gateway.log"), f"http://127.0.0.1:{port}"
+    try:
+        gateway.wait_until(lambda: subprocess.run(probe).returncode == 0, timeout_s=60)
+        reply = requests.post(
+            f"{url}/kafka/topics/{topic.name}",
+            json.dumps(topic.batch(pulse(), pulse("no time"))),
+            headers=site.headers(),
+            timeout=30,
+        )
+        assert (reply.status_code, topic.values()) == (200, [pulse()])
+        assert len(apache_kafka.read(held["topicName"])) == 1
+        metrics = requests.get(f"http://127.0.0.1:{metrics_port}/metrics", timeout=30).text
+        assert f'sluicegate_records_total{{topic="{topic.name}"}} 1.0' in metrics
+        report = run(*image.command("sluicegate", "check", "/opt/gateway.yml", env=env))
+        assert "Problems: 0. Warnings: 0." in report
+        assert topic.name in console_page(image, env, tmp_path)
 
-            kafka.kill(0)
-            gateway.wait_until(lambda: subprocess.run(probe).returncode != 0, timeout_s=60)
-            assert answers(url + OVERLAY["customLivenessProbe"]["httpGet"]["path"])
+        apache_kafka.kill(0)
+        gateway.wait_until(lambda: subprocess.run(probe).returncode != 0, timeout_s=60)
+        assert answers(url + OVERLAY["customLivenessProbe"]["httpGet"]["path"])
 
-            first = descendants(gateway.pid)[0]
-            assert Path(f"/proc/{first}/comm").read_text() == "tini\n"
-            os.kill(first, signal.SIGTERM)
-            assert gateway.wait(120) == 0
-        finally:
-            gateway.kill()
+        first = descendants(gateway.pid)[0]
+        assert Path(f"/proc/{first}/comm").read_text() == "tini\n"
+        os.kill(first, signal.SIGTERM)
+        assert gateway.wait(120) == 0
+    finally:
+        gateway.kill()
     assert "Traceback" not in gateway.log.read_text()

@@ -19,6 +19,9 @@ from tests.support.gateway import ROOT
 from tests.support.site import pulse
 from tests.support.tools import require
 
+# pip fetches the dependencies from the package index.
+pytestmark = pytest.mark.external
+
 PIP = (sys.executable, "-m", "pip")
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
 

@@ -15,7 +15,6 @@ from app.demo.issuer import Issuer
 from tests.deploy.commands import answers
 from tests.support.daemon import Daemon, unused_port
 from tests.support.gateway import ROOT
-from tests.support.kafka import Cluster
 from tests.support.kafka_security import PLAIN_MODULE
 from tests.support.site import Site, pulse
 
@@ -48,32 +47,31 @@ def write_settings(directory, site, offline_issuer, port):
     return directory / "gateway.yml"
 
 
-def test_every_setting_of_the_first_release_still_serves(site, tmp_path):
+def test_every_setting_of_the_first_release_still_serves(site, apache_kafka, tmp_path):
     port, offline_issuer = unused_port(), Issuer()
     url = f"http://127.0.0.1:{port}/radar-gateway"
-    with Cluster(tmp_path / "kafka") as kafka:
-        site = Site(kafka, site.registry, site.issuer)
-        topic = site.topic()
-        kafka.create_topic("sluicegate_quarantine", config={"retention.ms": -1})
-        config = write_settings(tmp_path, site, offline_issuer, port)
-        command = [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", "wsgi:app"]
-        env = os.environ | {"GATEWAY_CONFIG": str(config), "WEB_CONCURRENCY": "2"}
-        gateway = Daemon(command, tmp_path / "gateway.log", cwd=ROOT, env=env)
+    site = Site(apache_kafka, site.registry, site.issuer)
+    topic = site.topic()
+    apache_kafka.create_topic("sluicegate_quarantine", config={"retention.ms": -1})
+    config = write_settings(tmp_path, site, offline_issuer, port)
+    command = [sys.executable, "-m", "gunicorn", "-c", "gunicorn.conf.py", "wsgi:app"]
+    env = os.environ | {"GATEWAY_CONFIG": str(config), "WEB_CONCURRENCY": "2"}
+    gateway = Daemon(command, tmp_path / "gateway.log", cwd=ROOT, env=env)
 
-        def post(headers, *values):
-            body = json.dumps(topic.batch(*values))
-            return requests.post(f"{url}/topics/{topic.name}", body, headers=headers, timeout=60)
+    def post(headers, *values):
+        body = json.dumps(topic.batch(*values))
+        return requests.post(f"{url}/topics/{topic.name}", body, headers=headers, timeout=60)
 
-        try:
-            gateway.wait_until(lambda: answers(f"{url}/health/ready"), timeout_s=60)
-            first, repeat = (post(site.headers(), pulse(1), pulse("no time")) for _ in range(2))
-            cookie = f"authorizationBearer={offline_issuer.token()}"
-            browser = {"Cookie": cookie, "Origin": ORIGIN, "Content-Type": "application/json"}
-            from_browser = post(browser, pulse(2))
-        finally:
-            gateway.kill()
+    try:
+        gateway.wait_until(lambda: answers(f"{url}/health/ready"), timeout_s=60)
+        first, repeat = (post(site.headers(), pulse(1), pulse("no time")) for _ in range(2))
+        cookie = f"authorizationBearer={offline_issuer.token()}"
+        browser = {"Cookie": cookie, "Origin": ORIGIN, "Content-Type": "application/json"}
+        from_browser = post(browser, pulse(2))
+    finally:
+        gateway.kill()
 
-        assert [reply.status_code for reply in (first, repeat, from_browser)] == [200] * 3
-        assert from_browser.headers["Access-Control-Allow-Origin"] == ORIGIN
-        assert topic.values() == [pulse(1), pulse(2)]
-        assert len(kafka.read("sluicegate_quarantine")) == 1
+    assert [reply.status_code for reply in (first, repeat, from_browser)] == [200] * 3
+    assert from_browser.headers["Access-Control-Allow-Origin"] == ORIGIN
+    assert topic.values() == [pulse(1), pulse(2)]
+    assert len(apache_kafka.read("sluicegate_quarantine")) == 1

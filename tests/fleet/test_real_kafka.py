@@ -9,7 +9,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from operator import itemgetter
-from unittest import mock
 
 import pytest
 import requests
@@ -21,9 +20,7 @@ from app.demo.registry import Registry
 from tests.ops.operator import SLUICEGATE
 from tests.proxy.caller import CLIENT, v3_record
 from tests.server.connection import Wire, chunk, head
-from tests.support import kafka_node
 from tests.support.gateway import Gateway, wait_for
-from tests.support.kafka import Cluster
 from tests.support.kafka_security import Account
 from tests.support.site import Site, key, pulse
 from workers.topics.shared import BLOCKS, GATEWAY_TOPICS, RETRIES
@@ -133,13 +130,9 @@ def _acl(account, right, prefix):
 
 
 @pytest.fixture(scope="module")
-def real(tmp_path_factory):
-    directory = tmp_path_factory.mktemp("fleet")
-    with ExitStack() as stack:
-        with mock.patch.dict(kafka_node._SETTINGS, {"auto.create.topics.enable": "true"}):
-            cluster = stack.enter_context(Cluster(directory / "kafka"))
-        site = Site(cluster, stack.enter_context(Registry()), stack.enter_context(Issuer()))
-        yield Deployment(site, directory)
+def real(apache_kafka, tmp_path_factory):
+    with Registry() as registry, Issuer() as issuer:
+        yield Deployment(Site(apache_kafka, registry, issuer), tmp_path_factory.mktemp("fleet"))
 
 
 @pytest.fixture(scope="module")

@@ -4,15 +4,13 @@ import pytest
 from confluent_kafka import admin
 
 from tests.ops.operator import Operator, new_quarantine, scram_logins
-from tests.support.kafka import Cluster
 from tests.support.kafka_security import Account
 from tests.support.site import Site
 
 
 @pytest.fixture(scope="module")
-def real(site, tmp_path_factory):
-    with Cluster(tmp_path_factory.mktemp("kafka")) as kafka:
-        yield Site(kafka, site.registry, site.issuer)
+def real(site, apache_kafka):
+    return Site(apache_kafka, site.registry, site.issuer)
 
 
 @pytest.fixture

@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 from contextlib import suppress
-from unittest import mock
 
 import pytest
 import requests
@@ -13,9 +12,7 @@ from confluent_kafka import Producer, TopicPartition, admin
 from tests.ops.operator import SLUICEGATE, Operator, new_quarantine, scram_logins
 from tests.ops.test_real_kafka import allow
 from tests.quarantine.support import TEXT_TIME
-from tests.support import kafka_node
 from tests.support.gateway import Gateway, wait_for
-from tests.support.kafka import Cluster
 from tests.support.samples import avro_bytes, avro_datum, framed
 from tests.support.site import Site, key, pulse
 
@@ -28,15 +25,13 @@ PEAK_KIB = (
 
 
 @pytest.fixture(scope="module")
-def disk(tmp_path_factory):
-    return tmp_path_factory.mktemp("kafka")
+def disk(apache_kafka):
+    return apache_kafka.directory
 
 
 @pytest.fixture(scope="module")
-def real(site, disk):
-    prompt = {"log.retention.check.interval.ms": 200, "log.initial.task.delay.ms": 0}
-    with mock.patch.dict(kafka_node._SETTINGS, prompt), Cluster(disk) as kafka:
-        yield Site(kafka, site.registry, site.issuer)
+def real(site, apache_kafka):
+    return Site(apache_kafka, site.registry, site.issuer)
 
 
 @pytest.fixture

@@ -1,5 +1,8 @@
 """The mock cluster cannot delete records, so this needs Apache Kafka."""
 
+from contextlib import closing
+
+import pytest
 from confluent_kafka import Producer, admin
 from msgspec.structs import replace
 
@@ -10,6 +13,7 @@ from workers.topics.reader import existing_topic
 from workers.topics.trimming import Trimmer
 
 
+@pytest.mark.external
 def test_deleting_records_waits_for_a_leader(tmp_path):
     with Cluster(tmp_path, brokers=3) as kafka:
         config = config_for(kafka.bootstrap, admin={"log_level": "0"})

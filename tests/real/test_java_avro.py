@@ -2,11 +2,15 @@
 
 import json
 
+import pytest
+
 from app import create_app
 from tests.codec.test_schemas import UNUSUAL_SCHEMAS
 from tests.java.oracles import avro_bytes
 from tests.support import radar
 from tests.support.samples import Sampler, framed
+
+pytestmark = pytest.mark.external
 
 SAMPLES = 8
 SIMILAR_BRANCHES = {

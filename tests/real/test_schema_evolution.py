@@ -9,6 +9,8 @@ import random
 from collections import Counter
 from dataclasses import dataclass, field
 
+import pytest
+
 from tests.codec.evolution import draw_versions
 from tests.codec.support import enum
 from tests.java.oracles import avro_meanings
@@ -136,6 +138,7 @@ def read_back(draws):
     return seen
 
 
+@pytest.mark.external
 def test_every_source_stores_what_was_sent_whatever_the_next_version_changes(
     site, make_client, tmp_path
 ):

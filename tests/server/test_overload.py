@@ -31,7 +31,13 @@ def gateway(site, topic, tmp_path):
         yield gateway
 
 
-@pytest.fixture(params=["direct", "nginx buffering", "nginx streaming"])
+@pytest.fixture(
+    params=[
+        "direct",
+        pytest.param("nginx buffering", marks=pytest.mark.external),
+        pytest.param("nginx streaming", marks=pytest.mark.external),
+    ]
+)
 def url(request, gateway, tmp_path):
     if request.param == "direct":
         yield gateway.url

@@ -35,15 +35,21 @@ class Cluster:
 
     security: Security
 
-    def __init__(self, directory: Path, brokers: Literal[1, 3] = 1) -> None:
-        self._directory = Path(directory).resolve()
+    def __init__(
+        self,
+        directory: Path,
+        brokers: Literal[1, 3] = 1,
+        settings: Mapping[str, object] | None = None,
+    ) -> None:
+        self._settings = settings or {}
+        self.directory = Path(directory).resolve()
         self._ports = [unused_port() for _ in range(brokers)]
         self._brokers: list[Node] = []
         self._out_of_service: set[int] = set()
         self.bootstrap = ",".join(f"127.0.0.1:{port}" for port in self._ports)
 
     def __enter__(self) -> Self:
-        self._directory.mkdir(parents=True, exist_ok=True)
+        self.directory.mkdir(parents=True, exist_ok=True)
         with ExitStack() as self._cleanup:
             self._launch()
             self.wait_ready()
@@ -84,6 +90,24 @@ class Cluster:
                 lambda port=self._ports[i]: accepts_connections(port), timeout_s=_TIMEOUT_S
             )
         self._wait_until(self._is_settled)
+
+    def reset(self) -> None:
+        """Bring every broker back, and delete every topic and every right that a test granted."""
+        for i in list(self._out_of_service):
+            if self._brokers[i].daemon.running:
+                self.resume(i)
+            else:
+                self.start(i)
+        self.wait_ready()
+        client = self._admin()
+        every_right = admin.AclBindingFilter("ANY", None, "ANY", None, None, "ANY", "ANY")
+        client.delete_acls([every_right])[every_right].result()
+        self._let_describe()
+        if names := list(client.list_topics(timeout=_TIMEOUT_S).topics):
+            for deleted in client.delete_topics(names, request_timeout=_TIMEOUT_S).values():
+                deleted.result()
+        # The broker applies changes in order, so it has the rights once the topics are gone.
+        self._wait_until(lambda: not client.list_topics(timeout=_ATTEMPT_S).topics)
 
     def create_topic(
         self, name: str, partitions: int = 1, config: Mapping[str, object] | None = None
@@ -139,17 +163,18 @@ class Cluster:
             "default.replication.factor": len(self._ports),
             "offsets.topic.replication.factor": len(self._ports),
             "min.insync.replicas": 1 if alone else 2,
+            **self._settings,
         }
 
         def launch(node_id: int, roles: str, ports: dict[str, int], extra: dict) -> Node:
             listeners = ",".join(f"{name}://127.0.0.1:{port}" for name, port in ports.items())
             settings = {**common, "process.roles": roles, "listeners": listeners, **extra}
-            node = Node(self._directory / f"node-{node_id}", cluster_id, node_id, settings)
+            node = Node(self.directory / f"node-{node_id}", cluster_id, node_id, settings)
             self._cleanup.callback(lambda: node.daemon.kill())  # A restart replaces the daemon.
             return node
 
         if alone:
-            self.security = security = Security(self._directory)
+            self.security = security = Security(self.directory)
             ports = {"PLAINTEXT": self._ports[0], "CONTROLLER": controller_port, **security.ports}
             self._brokers = [launch(0, "broker,controller", ports, security.broker_properties())]
         else:
@@ -167,16 +192,7 @@ class Cluster:
         ]
         for created in client.alter_user_scram_credentials(accounts).values():
             created.result()
-        may_describe = admin.AclBinding(
-            admin.ResourceType.TOPIC,
-            "*",
-            admin.ResourcePatternType.LITERAL,
-            f"User:{self.security.describer.username}",
-            "*",
-            admin.AclOperation.DESCRIBE,
-            admin.AclPermissionType.ALLOW,
-        )
-        client.create_acls([may_describe])[may_describe].result()
+        self._let_describe()
 
         # The controller answers before the broker has applied a change, so try the result.
         def can_log_in() -> bool:
@@ -192,6 +208,19 @@ class Cluster:
 
         self._wait_until(can_log_in)
 
+    def _let_describe(self) -> None:
+        client = self._admin()
+        may_describe = admin.AclBinding(
+            admin.ResourceType.TOPIC,
+            "*",
+            admin.ResourcePatternType.LITERAL,
+            f"User:{self.security.describer.username}",
+            "*",
+            admin.AclOperation.DESCRIBE,
+            admin.AclPermissionType.ALLOW,
+        )
+        client.create_acls([may_describe])[may_describe].result()
+
     def _is_settled(self, expected_topic: str | None = None) -> bool:
         awake = set(self._awake())
         # Each broker learns of a change in its own time, and a client may ask any of them.
@@ -203,8 +232,8 @@ class Cluster:
             if expected_topic is not None and expected_topic not in metadata.topics:
                 return False
             ends = {}
-            for name, topic in metadata.topics.items():
-                for partition in topic.partitions.values():
+            for name in [expected_topic] if expected_topic else metadata.topics:
+                for partition in metadata.topics[name].partitions.values():
                     if partition.leader not in awake or set(partition.isrs) != awake:
                         return False
                     if partition.leader == i:
@@ -225,7 +254,7 @@ class Cluster:
             except KafkaException as error:
                 failure = error
             time.sleep(0.05)
-        raise TimeoutError(f"Kafka is not ready; its logs are in {self._directory}") from failure
+        raise TimeoutError(f"Kafka is not ready; its logs are in {self.directory}") from failure
 
     def _partitions(self, topic: str) -> dict[int, admin.PartitionMetadata]:
         metadata = self._admin().list_topics(topic, timeout=_TIMEOUT_S).topics[topic]

@@ -6,6 +6,7 @@ Its first section runs against Keycloak in `test_keycloak.py`.
 import re
 import subprocess
 
+import pytest
 import yaml
 
 from app.tokens import bp
@@ -49,6 +50,7 @@ def test_the_cron_jobs_command_runs_on_a_directory_mounted_as_kubernetes_does(ho
         assert home.run(command, mount).stdout.endswith(f"s: 1 {action}\n")
 
 
+@pytest.mark.external
 def test_prometheus_takes_the_gauges_and_the_alerts_that_the_manual_shows(home, provider):
     provider.answers(token(), Answer(b"", 502))
     home.refresh(job := home.job())

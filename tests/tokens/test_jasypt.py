@@ -47,6 +47,7 @@ def test_a_wrong_key_with_valid_padding_does_not_hide_the_older_right_one(home, 
 
 
 @pytest.mark.parametrize("strong", [False, True])
+@pytest.mark.external
 def test_real_jasypt_and_javas_avro_read_our_store(home, provider, strong):
     jars = classpath("org.apache.avro:avro:1.12.2", "org.jasypt:jasypt:1.9.3")
     provider.answers(token(name="pässwörd-密码-🔑", user={"roles": ["a"]}, kind="bot"))

@@ -67,7 +67,7 @@ def test_a_program_that_ends_waits_for_the_request_of_a_daemon_thread(home, prov
     assert home.run("token-get", job, "--force").stdout == "access-ana-2\n"
 
 
-@pytest.mark.parametrize("as_process_1", [False, True])
+@pytest.mark.parametrize("as_process_1", [False, pytest.param(True, marks=pytest.mark.external)])
 def test_a_run_finishes_the_jobs_in_flight_and_starts_no_more(home, provider, as_process_1):
     accounts = Accounts(*(f"p{n}" for n in range(20)))
     write_jobs(home, accounts.live)

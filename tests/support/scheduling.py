@@ -1,0 +1,44 @@
+"""A pytest plug-in that tells pytest-xdist which tests share a worker, and which start first.
+
+A worker runs a whole file at a time, so that a module's fixtures are set up once.
+"""
+
+import pytest
+from xdist.scheduler import LoadFileScheduling
+
+#: The files of a group, given by the start of their paths, run in one worker and share its
+#: servers. The groups start first and in this order, so that no long one is left for the end.
+GROUPS = (
+    ("tests/faults/test_faults.py", "tests/faults/test_topic_limits.py"),
+    ("tests/real/", "tests/tokens/test_keycloak.py"),
+    (
+        "tests/fleet/test_real_kafka.py",
+        "tests/console/test_real_kafka.py",
+        "tests/quarantine/test_real_kafka.py",
+        "tests/ops/test_real_kafka.py",
+        "tests/deploy/test_upgrade.py",
+        "tests/deploy/test_image.py",
+    ),
+    ("tests/console/test_browser.py", "tests/console/test_login.py"),
+)
+
+
+def _rank(test_id):
+    """Return the number of the test's group. Tests without a group come after all groups."""
+    return next((n for n, paths in enumerate(GROUPS) if test_id.startswith(paths)), len(GROUPS))
+
+
+class GroupScheduling(LoadFileScheduling):
+    # `--dist loadgroup` groups tests too, but changes their ids to ones that pytest cannot select.
+    def _split_scope(self, nodeid):
+        rank = _rank(nodeid)
+        return f"group {rank}" if rank < len(GROUPS) else super()._split_scope(nodeid)
+
+
+def pytest_xdist_make_scheduler(config, log):
+    return GroupScheduling(config, log)
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: _rank(item.nodeid))
