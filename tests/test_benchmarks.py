@@ -3,8 +3,11 @@
 import subprocess
 import sys
 
+from app.demo.broker import Broker
+from app.demo.registry import Registry
 from benchmarks.coverage import surveyed
 from tests.support.shared import ROOT, shared
+from tests.support.site import Site
 
 
 def test_the_benchmark_reports_every_load():
@@ -37,7 +40,12 @@ def test_the_fleet_run_reports_a_row_and_exits_as_that_says():
 
 
 def test_every_radar_schema_stays_on_the_compiled_path_as_real_clients_send_it(site, tmp_path):
-    with surveyed(site, tmp_path) as (survey, cases):
+    # Its hundreds of topics would slow every later test that lists those of the shared broker.
+    with (
+        Broker() as broker,
+        Registry() as registry,
+        surveyed(Site(broker, registry, site.issuer), tmp_path) as (survey, cases),
+    ):
         counts = survey.compiled(cases)
     assert len(counts) == 11
     assert set(counts.values()) == {222}

@@ -67,10 +67,11 @@ def proportional_mib(pids: list[int]) -> float:
 
 
 def wait_for(condition: Callable[[], object], what: str, timeout_s: float = 20) -> None:
-    deadline = time.monotonic() + timeout_s
+    deadline, pause_s = time.monotonic() + timeout_s, 0.002
     while not condition():
         assert time.monotonic() < deadline, f"Waited {timeout_s} s for {what}"
-        time.sleep(0.05)
+        time.sleep(pause_s)
+        pause_s = min(2 * pause_s, 0.05)
 
 
 class Gateway:
