@@ -104,6 +104,7 @@ def test_a_replaced_certificate_is_taken_and_its_expiry_is_a_metric(real, serve,
 
     security.write_client_pem(file, security.writer.username, days=2)
     reload(gateway)
+    wait_for(lambda: post(real, gateway, closed).status_code == 200, "the new rights")
     with no_failed_post(real, gateway, topic):
         expiry_epoch_s = security.write_client_pem(file, security.writer.username, days=3)
         reload(gateway)

@@ -4,13 +4,17 @@ A worker runs a whole file at a time, so that a module's fixtures are set up onc
 """
 
 import pytest
-from xdist.scheduler import LoadFileScheduling
 
 #: The files of a group, given by the start of their paths, run in one worker and share its
 #: servers. The groups start first and in this order, so that no long one is left for the end.
 GROUPS = (
     ("tests/faults/test_faults.py", "tests/faults/test_topic_limits.py"),
-    ("tests/real/", "tests/tokens/test_keycloak.py"),
+    (
+        "tests/real/",
+        "tests/tokens/test_keycloak.py",
+        "tests/console/test_login.py",
+        "tests/console/test_browser.py",
+    ),
     (
         "tests/fleet/test_real_kafka.py",
         "tests/console/test_real_kafka.py",
@@ -19,7 +23,6 @@ GROUPS = (
         "tests/deploy/test_upgrade.py",
         "tests/deploy/test_image.py",
     ),
-    ("tests/console/test_browser.py", "tests/console/test_login.py"),
 )
 
 
@@ -28,14 +31,19 @@ def _rank(test_id):
     return next((n for n, paths in enumerate(GROUPS) if test_id.startswith(paths)), len(GROUPS))
 
 
-class GroupScheduling(LoadFileScheduling):
-    # `--dist loadgroup` groups tests too, but changes their ids to ones that pytest cannot select.
-    def _split_scope(self, nodeid):
-        rank = _rank(nodeid)
-        return f"group {rank}" if rank < len(GROUPS) else super()._split_scope(nodeid)
-
-
+@pytest.hookimpl(optionalhook=True)
 def pytest_xdist_make_scheduler(config, log):
+    # requirements.txt has pytest, but not pytest-xdist.
+    from xdist.scheduler import LoadFileScheduling
+
+    # `--dist loadgroup` groups tests too, but changes their ids to ones that pytest cannot select.
+    class GroupScheduling(LoadFileScheduling):
+        def _split_scope(self, nodeid):
+            rank = _rank(nodeid)
+            return f"group {rank}" if rank < len(GROUPS) else super()._split_scope(nodeid)
+
+    # Otherwise the files with the most tests would start first.
+    config.option.loadscopereorder = False
     return GroupScheduling(config, log)
 
 
