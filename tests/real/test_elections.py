@@ -1,7 +1,5 @@
 """The mock cluster cannot delete records, so this needs Apache Kafka."""
 
-from contextlib import closing
-
 import pytest
 from confluent_kafka import Producer, admin
 from msgspec.structs import replace
