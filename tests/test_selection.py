@@ -8,12 +8,13 @@ import pytest
 from tests.support.shared import ROOT
 
 SAMPLE = """
+import sys
 import pytest
 from tests.support.tools import require
 
 @pytest.fixture
 def keycloak():
-    return require("sh")
+    return require(sys.executable)
 
 @pytest.fixture
 def realm(keycloak):
@@ -24,10 +25,10 @@ def test_by_fixture(realm):
 
 @pytest.mark.external
 def test_by_mark():
-    require("sh")
+    require(sys.executable)
 
 def test_forgotten():
-    require("sh")
+    require(sys.executable)
 """
 
 
@@ -43,4 +44,4 @@ def test_external_tests_wait_for_all_and_a_forgotten_mark_fails(tmp_path, option
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=120)
 
     assert outcome in run.stdout
-    assert "test_forgotten needs sh, so mark it with pytest.mark.external" in run.stdout
+    assert f"test_forgotten needs {sys.executable}, so mark it" in run.stdout
