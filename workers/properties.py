@@ -23,6 +23,7 @@ _PRODUCER = {
     # Java's limit, which is a little above librdkafka's.
     "message.max.bytes": "1048576",
     "batch.size": "1000000",
+    "linger.ms": "1",
     "socket.nagle.disable": "true",
     "queue.buffering.max.kbytes": "32768",
     "queue.buffering.max.messages": "100000",

@@ -4,6 +4,8 @@ One sender and one topic may each fill only a share of either cap, so that other
 """
 
 import threading
+from collections.abc import Callable
+from functools import partial
 from typing import Self
 
 from app.errors import Overloaded
@@ -76,7 +78,7 @@ class Caps:
             self._posts.add(slot, 1)
         return slot
 
-    def _resize(self, slot: "Slot", new_bytes: int, *, may_refuse: bool) -> None:
+    def _resize(self, slot: "Slot", new_bytes: int) -> None:
         with self._lock:
             growth, largest = new_bytes - slot.counted_bytes, self._largest
             if slot is not largest and new_bytes > (largest.counted_bytes if largest else 0):
@@ -86,10 +88,14 @@ class Caps:
                     self._bytes.add(largest, largest.counted_bytes)
             elif slot is not largest:
                 cap = self._bytes.exceeded(slot.sender, slot.topic, growth)
-                if cap and growth > 0 and may_refuse:
+                if cap and growth > 0:
                     raise CapReached(cap)
                 self._bytes.add(slot, growth)
             slot.counted_bytes = new_bytes
+
+    def _add_bytes(self, slot: "Slot", size_bytes: int) -> None:
+        with self._lock:
+            self._bytes.add(slot, size_bytes)
 
     def _leave(self, slot: "Slot") -> None:
         with self._lock:
@@ -114,13 +120,14 @@ class Slot:
         self._held_bytes += size_bytes
         old_bytes, new_bytes = self.counted_bytes, self._held_bytes // _STEP_BYTES * _STEP_BYTES
         if new_bytes != old_bytes:
-            self._caps._resize(self, new_bytes, may_refuse=True)
+            self._caps._resize(self, new_bytes)
             if old_bytes < _HUGE_BYTES <= new_bytes:
                 release_free_memory()
 
-    def hold_only(self, size_bytes: int) -> None:
-        """Account for a reply in place of its request. A reply is never refused."""
-        self._caps._resize(self, size_bytes, may_refuse=False)
+    def hold_reply(self, size_bytes: int) -> Callable[[], None]:
+        """Count the post's reply, which is never refused, until the returned function is called."""
+        self._caps._add_bytes(self, size_bytes)
+        return partial(self._caps._add_bytes, self, -size_bytes)
 
     def close(self) -> None:
         self._caps._leave(self)

@@ -8,8 +8,6 @@ the CPU permit to begin its work.
 import math
 import threading
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from app.overload.deadline import Deadline, OutOfTime
 
@@ -31,11 +29,10 @@ class CpuQueue:
         """Return how long the oldest waiting post has been in the queue."""
         return max(0.0, now - self._head_since)
 
-    @contextmanager
-    def wait_for_permit(self, deadline: Deadline) -> Iterator[None]:
+    def wait_for_permit(self, deadline: Deadline) -> None:
         """Block until the post may work. Raises OutOfTime.
 
-        The permit is also given back if the post waits for anything else, and is not taken again.
+        The permit is given back by `deadline.stop_working`, or when the post waits for anything.
         """
         with deadline.waiting() as timeout_s:
             came_at = time.monotonic()
@@ -48,7 +45,3 @@ class CpuQueue:
             self._permit_ends_at, self._head_since = time.monotonic() + _PERMIT_S, math.inf
             self._head.release()
         deadline.release_permit = permit.release
-        try:
-            yield
-        finally:
-            deadline.stop_working()

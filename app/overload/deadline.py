@@ -1,8 +1,8 @@
 """The one limit on how long a request waits, whatever it waits for."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from typing import Self
 
 from app.errors import Reason, Unavailable
 
@@ -29,15 +29,17 @@ class Deadline:
         #: Gives back the CPU permit, if the request holds one. It never blocks.
         self.release_permit: Callable[[], None] | None = None
 
-    @contextmanager
-    def waiting(self) -> Iterator[float]:
-        """Wrap a wait in this, and use the result as its timeout. It gives up the CPU permit."""
+    def __enter__(self) -> float:
         self.stop_working()
-        began = time.monotonic()
-        try:
-            yield max(0.0, self.left_s)
-        finally:
-            self.left_s -= time.monotonic() - began
+        self._wait_began = time.monotonic()
+        return max(0.0, self.left_s)
+
+    def __exit__(self, *_: object) -> None:
+        self.left_s -= time.monotonic() - self._wait_began
+
+    def waiting(self) -> Self:
+        """Wrap a wait in this, and use the result as its timeout. It gives up the CPU permit."""
+        return self
 
     def stop_working(self) -> None:
         release, self.release_permit = self.release_permit, None

@@ -4,7 +4,7 @@ import random
 import re
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -77,12 +77,14 @@ def current_deadline() -> Deadline:
 def cpu_permit(deadline: Deadline) -> Iterator[None]:
     """Block until the request may use the CPU, and add that wait to its trace."""
     began = time.monotonic()
-    with ExitStack() as held:
-        try:
-            held.enter_context(services().cpu.wait_for_permit(deadline))
-        finally:
-            trace_waits(time.monotonic() - began, 0.0)
+    try:
+        services().cpu.wait_for_permit(deadline)
+    finally:
+        trace_waits(time.monotonic() - began, 0.0)
+    try:
         yield
+    finally:
+        deadline.stop_working()
 
 
 def current_trace() -> Trace:

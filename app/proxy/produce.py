@@ -1,7 +1,6 @@
 """The routes that take a batch: read the body, run the pipeline, and word its outcome."""
 
 import time
-from contextlib import ExitStack
 from functools import partial
 from typing import Any
 
@@ -50,13 +49,13 @@ _REQUEST_TYPES = media.JSON_TYPES + media.BINARY_TYPES
 @media_types(takes=_REQUEST_TYPES)
 def publish(topic: str, partition: int | None = None) -> Response:
     sent = current_media()
-    with ExitStack() as held:
-        slot = held.enter_context(services().caps.enter(current_sender().identity, topic))
-        reply = _reply(_submit(slot, partition, sent, dry_run=False), sent)
-        if (size_bytes := reply.content_length or 0) > _LARGE_REPLY_BYTES:
-            # The client may be slow to read it, so it keeps the post's place until it has gone.
-            slot.hold_only(size_bytes)
-            reply.call_on_close(held.pop_all().close)
+    with services().caps.enter(current_sender().identity, topic) as slot:
+        outcome = _submit(slot, partition, sent, dry_run=False)
+    reply = _reply(outcome, sent)
+    if (size_bytes := sum(map(len, reply.response))) > _LARGE_REPLY_BYTES:
+        # The client may be slow to read it, so it counts as memory until it has gone.
+        reply.direct_passthrough = False
+        reply.call_on_close(slot.hold_reply(size_bytes))
     return reply
 
 

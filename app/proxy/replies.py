@@ -32,7 +32,8 @@ _HTTP_FAILURES = {
 
 
 def json_reply(body: object, content_type: str, status: int = 200) -> Response:
-    return Response(encode(body), status, content_type=content_type)
+    """Werkzeug does less work for a reply that is passed through, but never closes it."""
+    return Response(encode(body), status, content_type=content_type, direct_passthrough=True)
 
 
 def refusal_reply(refusal: Refusal, more: dict[str, Any] | None = None) -> Response:

@@ -15,6 +15,8 @@ from werkzeug import Response
 from tests.faults.server import Server
 from tests.support.nginx import SHIPPED_CONFIGURATION, Nginx
 
+pytestmark = pytest.mark.external
+
 TOKENS = [f"token-{number}" for number in range(60)]
 
 

@@ -71,10 +71,10 @@ def test_the_largest_post_is_never_refused_and_shuts_out_no_other(caps):
 
 
 def test_a_reply_that_is_not_read_counts_as_memory(caps):
-    caps.enter("largest", "other").charge(2 * MAX_BYTES)
-    answered = caps.enter("ana", "steps")
-    answered.hold_only(MAX_BYTES)
+    with caps.enter("ana", "steps") as slot:
+        pass
+    has_gone = slot.hold_reply(MAX_BYTES)
     with pytest.raises(CapReached):
         caps.check_room()
-    answered.close()
+    has_gone()
     caps.check_room()

@@ -22,8 +22,9 @@ def queue(monkeypatch):
 
 
 def work(queue, deadline):
-    with queue.wait_for_permit(deadline):
-        return True
+    queue.wait_for_permit(deadline)
+    deadline.stop_working()
+    return True
 
 
 def test_only_waits_take_from_a_deadline():
@@ -37,12 +38,13 @@ def test_only_waits_take_from_a_deadline():
 
 def test_a_wait_for_the_cpu_ends_at_the_deadline_and_shows_as_delay(queue):
     with ThreadPoolExecutor(1) as threads:
-        with queue.wait_for_permit(Deadline()):
-            second = threads.submit(work, queue, Deadline())
-            wait_for(lambda: queue.delay_s(time.monotonic()) > 0.05, "the second to queue")
-            with pytest.raises(OutOfTime):
-                work(queue, Deadline(0.05))
-            assert not second.done()
+        queue.wait_for_permit(first := Deadline())
+        second = threads.submit(work, queue, Deadline())
+        wait_for(lambda: queue.delay_s(time.monotonic()) > 0.05, "the second to queue")
+        with pytest.raises(OutOfTime):
+            work(queue, Deadline(0.05))
+        assert not second.done()
+        first.stop_working()
         assert second.result()
     assert queue.delay_s(time.monotonic()) == 0
 
@@ -52,9 +54,9 @@ def test_no_permit_is_held_during_a_look_up(queue):
     cache = RefreshingCache(lambda _: may_answer.wait(), max_age_s=9, late=TimeoutError())
 
     def look_up(deadline):
-        with queue.wait_for_permit(deadline):
-            waiting.append(deadline)
-            return cache.get("schema", deadline)
+        queue.wait_for_permit(deadline)
+        waiting.append(deadline)
+        return cache.get("schema", deadline)
 
     with ThreadPoolExecutor(10) as threads:
         answers = threads.map(look_up, [Deadline() for _ in range(10)])
@@ -65,8 +67,8 @@ def test_no_permit_is_held_during_a_look_up(queue):
 
 def test_a_long_batch_lets_a_short_one_pass():
     queue = CpuQueue()
-    with queue.wait_for_permit(Deadline()):
-        assert work(queue, Deadline())
+    queue.wait_for_permit(Deadline())
+    assert work(queue, Deadline())
 
 
 def test_a_burst_is_taken_whole_however_long_its_queue_grows():

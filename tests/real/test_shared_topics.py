@@ -22,8 +22,10 @@ from workers.topics.admin import Admin
 from workers.topics.follower import Follower, TopicCursor
 from workers.topics.shared import BLOCKS, RETRIES, SharedTopicError
 
+pytestmark = pytest.mark.external
 
-@pytest.fixture(scope="class")
+
+@pytest.fixture(scope="module")
 def single(tmp_path_factory):
     """One broker, whose SASL_SSL listener is 400 ms away."""
     cluster = Cluster(tmp_path_factory.mktemp("kafka"))

@@ -229,8 +229,8 @@ def test_a_large_batch_is_taken_beside_slow_uploads_that_fill_its_topics_share(
     site, topic, tmp_path
 ):
     slow = json.dumps(topic.batch(pulse())).encode().ljust(1_300_000)
-    large = json.dumps(topic.batch(*[pulse()] * 110_000)).encode()
-    assert len(large) > 17_000_000
+    large = json.dumps(topic.batch(*[pulse()] * 121_000)).encode()
+    assert len(large) > 18_000_000
     with Gateway(tmp_path, site.gateway_file(), env=ONE_WORKER) as gateway, ExitStack() as stack:
         url = f"{gateway.url}/topics/{topic.name}"
         for at in range(50):

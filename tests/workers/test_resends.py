@@ -20,7 +20,7 @@ class Kafka:
     """Stands in for the shards. Each partition's records are stored or failed in their order."""
 
     config = PoolConfig({}, {}, 1, 120, 6, 3600)
-    max_bytes, max_records = 10**6, 40
+    max_bytes, max_records, linger_s = 10**6, 40, 0.001
 
     def __init__(self):
         self.errors = ConnectionErrors()
@@ -104,7 +104,9 @@ def test_every_200_has_a_stored_copy_of_its_own(monkeypatch, seed):
             study.post(draw.choice([b"ana", b"ben"]), sent[-1], wants_offsets=step < 0.1, **terms)
         elif step < 0.25:
             study.pass_time(draw.choice([1, 5, 10]))
-        elif step < 0.27:
+        elif step < 0.35:
+            study.now += 0.001
+        elif step < 0.37:
             study.now += 10  # The producer is held up, and finds its batches late as they end.
         elif busy:
             is_acknowledged = draw.random() < 0.9

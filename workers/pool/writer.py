@@ -75,8 +75,28 @@ class _Partition:
         #: These dictionaries are sets that keep their order.
         self.waiting: dict[Attempt, None] = {}
         self.in_flight: dict[Attempt, None] = {}
-        #: Whether a thread is still handing the batches in flight to librdkafka.
+        #: Until then librdkafka lingers, so that further batches can still share the request.
+        self.lingers_until = 0.0
+        #: Whether a thread has taken on starting the batches that wait. Only one does at a time.
         self.is_starting = False
+
+    def take_startable(self, linger_s: float) -> dict[Attempt, None]:
+        """Put all waiting batches in flight and return them, unless a request is on its way."""
+        now = time.monotonic()
+        if not self.in_flight:
+            self.lingers_until = now + linger_s
+        elif now >= self.lingers_until:
+            return {}
+        attempts, self.waiting = self.waiting, {}
+        self.in_flight |= attempts
+        return attempts
+
+    def claim_start(self) -> bool:
+        """Return whether the caller must now start the batches that wait."""
+        is_free = not self.in_flight or time.monotonic() < self.lingers_until
+        is_claimed = is_free and not self.is_starting
+        self.is_starting |= is_claimed
+        return is_claimed
 
     def is_closed_to(self, origin: bytes) -> bool:
         """Whether the breaker refuses a batch, which it does unless that may be a resend."""
@@ -172,10 +192,11 @@ class BatchWriter:
                 attempt.is_admitted = True
                 self._count(attempt, +1)
                 for target in attempt.parts:
-                    if target not in self._partitions:
-                        self._partitions[target] = _Partition()
+                    if (partition := self._partitions.get(target)) is None:
+                        partition = self._partitions[target] = _Partition()
+                    partition.waiting[attempt] = None
+                    if partition.claim_start():
                         free.append(target)
-                    self._partitions[target].waiting[attempt] = None
             if not outside:
                 del self._outside[topic]
         return free
@@ -191,24 +212,23 @@ class BatchWriter:
                 free = free + self._admit(list(self._outside))
         self._start(free)
 
-    def _start(self, free: list[Target]) -> None:
-        """Start all that waits for these partitions, for which nothing is in flight."""
-        while free:
-            with self._lock:
-                partition = self._partitions[target := free.pop()]
-                attempts, partition.waiting = partition.waiting, {}
-                if not attempts:
-                    del self._partitions[target]
-                    continue
-                partition.in_flight, partition.is_starting = dict(attempts), True
+    def _start(self, claimed: list[Target]) -> None:
+        for target in claimed:
+            while attempts := self._take_startable(target):
                 for attempt in attempts:
-                    attempt.parts[target].is_started = True
+                    self._send(attempt, target)
+
+    def _take_startable(self, target: Target) -> dict[Attempt, None]:
+        """If this returns none, the caller's claim on the partition has ended."""
+        with self._lock:
+            partition = self._partitions[target]
+            attempts = partition.take_startable(self.shards.linger_s)
             for attempt in attempts:
-                self._send(attempt, target)
-            with self._lock:
-                partition.is_starting = False
-                if not partition.in_flight:
-                    free.append(target)
+                attempt.parts[target].is_started = True
+            partition.is_starting = bool(attempts)
+            if not partition.in_flight:
+                del self._partitions[target]
+        return attempts
 
     def _send(self, attempt: Attempt, target: Target) -> None:
         batch, part, shard = attempt.batch, attempt.parts[target], None
@@ -257,7 +277,7 @@ class BatchWriter:
         with self._lock:
             partition = self._partitions[target]
             del partition.in_flight[attempt]
-            is_free = not (partition.in_flight or partition.is_starting)
+            is_free = partition.claim_start()
         if is_free:
             self._start_next([target])
 
