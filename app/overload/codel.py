@@ -7,16 +7,18 @@ a whole interval is not draining, and only refusing new posts can end that.
 import math
 
 TARGET_S = 0.5
-INTERVAL_S = 1.0
+INTERVAL_S = 0.5
 
 
 class CoDel:
-    """Threads share it without a lock. A lost update moves the start of an overload by one post."""
-
     def __init__(self) -> None:
         self._late_since = math.inf
 
-    def refuses(self, arrived_at: float, delay_s: float, now: float) -> bool:
+    @property
+    def is_late(self) -> bool:
+        return self._late_since < math.inf
+
+    def refuses(self, delay_s: float, now: float) -> bool:
         """Judge a new post. `delay_s` is how long the oldest waiting post has been queued."""
         self._late_since = min(self._late_since, now) if delay_s > TARGET_S else math.inf
-        return arrived_at > self._late_since + INTERVAL_S
+        return now > self._late_since + INTERVAL_S

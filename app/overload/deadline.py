@@ -30,15 +30,16 @@ class Deadline:
         self.release_permit: Callable[[], None] | None = None
 
     def __enter__(self) -> float:
-        self.stop_working()
         self._wait_began = time.monotonic()
         return max(0.0, self.left_s)
 
     def __exit__(self, *_: object) -> None:
         self.left_s -= time.monotonic() - self._wait_began
 
-    def waiting(self) -> Self:
+    def waiting(self, *, keeps_permit: bool = False) -> Self:
         """Wrap a wait in this, and use the result as its timeout. It gives up the CPU permit."""
+        if not keeps_permit:
+            self.stop_working()
         return self
 
     def stop_working(self) -> None:

@@ -9,7 +9,6 @@ from app.proxy.blueprint import bp
 from app.proxy.context import EXTENSION
 from app.proxy.cors import allow_origins
 from app.proxy.metrics import count_outcome
-from app.proxy.shedding import Shedding
 from app.publish.kafka import Kafka
 from app.quotas import Buckets
 from app.services import Services
@@ -29,7 +28,6 @@ def install_gateway(
         from app.proxy.tracing import install_tracing
 
         install_tracing(app, settings.trace_exporters)
-    app.wsgi_app = Shedding(app.wsgi_app, services)  # type: ignore[method-assign,assignment]
     # Apps do not follow redirects.
     app.url_map.strict_slashes = app.url_map.merge_slashes = app.url_map.redirect_defaults = False
     # The blueprints' hooks run in this order: the clock starts, then media types, then the token.

@@ -3,8 +3,7 @@
 import random
 import re
 import time
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -52,15 +51,11 @@ def connection(environ: dict[str, Any]) -> "Connection | None":
     return sock if hasattr(sock, "arrived_at") else None
 
 
-def arrival(environ: dict[str, Any]) -> float:
-    """Return when the request reached this machine, as a `time.monotonic()` reading."""
-    return client.arrived_at if (client := connection(environ)) else time.monotonic()
-
-
 def new_trace(environ: dict[str, Any]) -> Trace:
-    given, arrived_at = environ.get("HTTP_X_REQUEST_ID", ""), arrival(environ)
+    given, now = environ.get("HTTP_X_REQUEST_ID", ""), time.monotonic()
+    arrived_at = client.arrived_at if (client := connection(environ)) else now
     request_id = given if _REQUEST_ID.fullmatch(given) else f"{random.getrandbits(64):016x}"
-    return Trace(request_id, arrived_at, queued_s=time.monotonic() - arrived_at)
+    return Trace(request_id, arrived_at, queued_s=now - arrived_at)
 
 
 def new_deadline(waited_s: float = 0.0) -> Deadline:
@@ -73,18 +68,13 @@ def current_deadline() -> Deadline:
     return deadline
 
 
-@contextmanager
-def cpu_permit(deadline: Deadline) -> Iterator[None]:
-    """Block until the request may use the CPU, and add that wait to its trace."""
+def wait_for_cpu(deadline: Deadline) -> None:
+    """Block until the request has the CPU permit, and add that wait to its trace."""
     began = time.monotonic()
     try:
         services().cpu.wait_for_permit(deadline)
     finally:
         trace_waits(time.monotonic() - began, 0.0)
-    try:
-        yield
-    finally:
-        deadline.stop_working()
 
 
 def current_trace() -> Trace:

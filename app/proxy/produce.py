@@ -15,12 +15,12 @@ from app.proxy import media
 from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.context import (
     connection,
-    cpu_permit,
     current_deadline,
     current_trace,
     services,
     trace_outcome,
     trace_waits,
+    wait_for_cpu,
 )
 from app.proxy.errors import BadRequest
 from app.proxy.replies import json_reply, offsets, refusal_reply, refused_early
@@ -131,6 +131,8 @@ def _submit(slot: Slot, partition: int | None, sent: media.Media, *, dry_run: bo
         began = time.monotonic()
         outcome = gateway.pipeline.deliver(prepared)
         trace_waits(0.0, time.monotonic() - began)
+    finally:
+        deadline.stop_working()
     trace_outcome(outcome)
     return outcome
 
@@ -145,26 +147,19 @@ def _prepare(
         raise BadRequest(f"Idempotency-Key must have 1 to {_MAX_IDEMPOTENCY_KEY_CHARS} characters")
     uploaded = read_body(environ, slot, settings.server)
     submission = replace(submission, received_at=time.monotonic())
-    with cpu_permit(submission.deadline):
-        body = decompress(uploaded, sent.coding, slot, settings.server.max_request_bytes)
-        del uploaded
-        if submission.dry_run or not (given_key or settings.retries.key_from_body):
-            return _prepare_body(gateway, submission, body, sent, partition)
+    wait_for_cpu(submission.deadline)
+    body = decompress(uploaded, sent.coding, slot, settings.server.max_request_bytes)
+    del uploaded
+    if not submission.dry_run and (given_key or settings.retries.key_from_body):
         key = idempotency_key(submission.sender, submission.topic, partition, body, given_key)
-    submission = replace(submission, idempotency_key=key, may_be_repeated=not given_key)
-    if repeat := gateway.pipeline.find_repeat(submission):
-        return repeat
-    with cpu_permit(submission.deadline):
-        return _prepare_body(gateway, submission, body, sent, partition)
-
-
-def _prepare_body(
-    gateway: Services, submission: Submission, body: bytes, sent: media.Media, partition: int | None
-) -> Prepared:
+        submission = replace(submission, idempotency_key=key, may_be_repeated=not given_key)
+        if repeat := gateway.pipeline.find_repeat(submission):
+            return repeat
+        wait_for_cpu(submission.deadline)
     decode = decode_record_set if sent.is_binary else decode_json_batch
-    source = partial(decode, body, partition, gateway.settings.server.max_records)
+    source = partial(decode, body, partition, settings.server.max_records)
     prepared = gateway.pipeline.prepare(submission, source)
-    submission.budget.charge(-len(body))
+    slot.charge(-len(body))
     return prepared
 
 

@@ -22,13 +22,13 @@ from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.codings import decoded
 from app.proxy.context import (
     connection,
-    cpu_permit,
     current_deadline,
     current_trace,
     new_deadline,
     services,
     trace_outcome,
     trace_waits,
+    wait_for_cpu,
 )
 from app.proxy.errors import BadRequest, EmptyStream
 from app.proxy.replies import refused_early
@@ -121,18 +121,18 @@ class _Stream:
             yield self._flush() + self._entry(refused_early(Refusal.of(error)), None)
 
     def _prepare_some(self, submission: Submission, texts: Iterator[bytes]) -> bool:
-        """Prepare records with one CPU permit. Return whether it stopped with enough to send."""
+        """Prepare records for the next flush. Return whether it stopped with enough to send."""
         size_bytes, submission = 0, replace(submission, deadline=self._deadline)
-        with cpu_permit(self._deadline):
-            for text in texts:
-                source = partial(decode_stream_record, text, submission.topic)
-                prepared = self._gateway.pipeline.prepare(submission, source)
-                self._pending.append(prepared)
-                size_bytes += sum(prepared.batch.sizes_bytes) if prepared.batch else 0
-                if _is_unreadable(prepared):
-                    break
-                if len(self._pending) >= _RECORDS_IN_FLIGHT or size_bytes >= _BYTES_IN_FLIGHT:
-                    return True
+        wait_for_cpu(self._deadline)
+        for text in texts:
+            source = partial(decode_stream_record, text, submission.topic)
+            prepared = self._gateway.pipeline.prepare(submission, source)
+            self._pending.append(prepared)
+            size_bytes += sum(prepared.batch.sizes_bytes) if prepared.batch else 0
+            if _is_unreadable(prepared):
+                break
+            if len(self._pending) >= _RECORDS_IN_FLIGHT or size_bytes >= _BYTES_IN_FLIGHT:
+                return True
         return False
 
     def _check_may_go_on(self) -> None:
@@ -147,6 +147,7 @@ class _Stream:
     def _flush(self) -> bytes:
         pending, self._pending, began = self._pending, [], time.monotonic()
         outcomes = self._gateway.pipeline.deliver_each(pending, self._deadline)
+        self._deadline.stop_working()
         self._deadline = new_deadline()
         trace_waits(0.0, time.monotonic() - began)
         return b"".join(

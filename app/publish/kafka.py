@@ -13,8 +13,13 @@ class Sink(Protocol):
     def look_up(self, origin: bytes, key: IdempotencyKey, timeout_s: float) -> Delivered | None:
         """Return the first outcome of a batch that is already stored, or else None."""
 
-    def produce(self, batch: Produce, timeout_s: float) -> Delivered:
-        """Return once Kafka has acknowledged every record. After an error, some may still land."""
+    def produce(
+        self, batch: Produce, timeout_s: float, on_sent: Callable[[], None] = ...
+    ) -> Delivered:
+        """Return once Kafka has acknowledged every record. After an error, some may still land.
+
+        `on_sent` is called once the batch has left this process, before the wait for Kafka.
+        """
 
 
 class Metadata(Protocol):

@@ -161,8 +161,10 @@ class Pipeline:
         refusal, spans, times, repeated = None, [], [], 0
         try:
             message = self._message(writes, deadline, is_each_own)
-            with deadline.waiting() as timeout_s:
-                delivered = self._sink.produce(message, timeout_s)
+            # The permit is kept until the pool has the batch. A pool that is behind then lengthens
+            # the queue for the CPU, where CoDel sees it, and no batch is prepared in vain.
+            with deadline.waiting(keeps_permit=True) as timeout_s:
+                delivered = self._sink.produce(message, timeout_s, deadline.stop_working)
         except Exception as error:
             refusal = Refusal.of(error)
             if isinstance(error, PoolError):

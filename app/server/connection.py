@@ -8,9 +8,11 @@ import struct
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from gunicorn.http.body import ChunkedReader
+from gunicorn.http.errors import ParseException
 
 from app.proxy.upload import IDLE_S
 
@@ -24,6 +26,10 @@ def default_read_timeout(waited_s: float) -> float:
     if waited_s >= IDLE_S:
         raise TimeoutError
     return IDLE_S - waited_s
+
+
+def never_wait(waited_s: float) -> float:
+    raise TimeoutError
 
 
 class Connection(socket.socket):
@@ -114,6 +120,12 @@ class Body(io.RawIOBase):
             self._has_failed = False
         self._rest = piece[size:]
         return piece[:size]
+
+    def discard(self, max_bytes: int) -> None:
+        """Read and drop the body, as far as that can be done."""
+        with suppress(OSError, ParseException):
+            while max_bytes > 0 and (piece := self.read(max_bytes)):
+                max_bytes -= len(piece)
 
     def _next_piece(self) -> bytes:
         if self._left is None:

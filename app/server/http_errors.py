@@ -17,9 +17,15 @@ def error_reply(error: BaseException) -> tuple[str, bytes]:
     else:
         status, text = HTTPStatus.INTERNAL_SERVER_ERROR, "The gateway failed unexpectedly"
     text += f" ({type(error).__name__})"
-    body = msgspec.json.encode(error_body(status.name.lower(), status, text))
+    body = error_body(status.name.lower(), status, text)
+    return f"{status}: {text}", whole_reply(status, [("Connection", "close")], body)
+
+
+def whole_reply(status: HTTPStatus, headers: list[tuple[str, str]], body: object) -> bytes:
+    """The headers are written as they are, so they must hold no unchecked text of a client's."""
+    content, lines = msgspec.json.encode(body), "".join(f"{n}: {v}\r\n" for n, v in headers)
     head = (
-        f"HTTP/1.1 {status} {status.phrase}\r\nConnection: close\r\n"
-        f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
+        f"HTTP/1.1 {status} {status.phrase}\r\n{lines}"
+        f"Content-Type: application/json\r\nContent-Length: {len(content)}\r\n\r\n"
     )
-    return f"{status}: {text}", head.encode() + body
+    return head.encode() + content

@@ -83,7 +83,7 @@ class MemoryKafka:
             raise PoolError(Failed(Cause.KEY_REUSED, "This key was used with another body."))
         return first
 
-    def produce(self, batch, timeout_s):
+    def produce(self, batch, timeout_s, on_sent=None):
         with self._lock:
             if (key := batch.idempotency_key) and (first := self.look_up(batch.origin, key, 0)):
                 return first

@@ -12,7 +12,7 @@ import socket
 import struct
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
@@ -61,13 +61,17 @@ class ClientChannel:
         self._waiting: dict[int, SimpleQueue[bytes | None]] = {}
         threading.Thread(target=self._read_replies, name="pool replies", daemon=True).start()
 
-    def call(self, message: bytes, deadline: float) -> bytes:
+    def call(
+        self, message: bytes, deadline: float, on_sent: Callable[[], None] | None = None
+    ) -> bytes:
         """Return the reply. Raises NotSent, TimeoutError, or EOFError if the producer has ended."""
         number = next(self._numbers)
         inbox = self._waiting[number] = SimpleQueue()
         try:
             self._send(_HEADER.pack(len(message), number) + message, deadline)
             del message
+            if on_sent:
+                on_sent()
             reply = inbox.get(timeout=max(0.0, deadline - time.monotonic()))
         except Empty:
             raise TimeoutError from None

@@ -64,10 +64,12 @@ class PoolClient:
         self._close = weakref.finalize(self, _close_all, self._channels, self._closed)
         self._close.atexit = False
 
-    def produce(self, batch: Produce, timeout_s: float) -> Delivered:
+    def produce(
+        self, batch: Produce, timeout_s: float, on_sent: Callable[[], None] | None = None
+    ) -> Delivered:
         """Return once Kafka has acknowledged every record. Delivery outlives the timeout."""
         batch = replace(batch, reply_by=time.monotonic() + timeout_s)
-        return self._call(batch, Delivered, timeout_s + _ANSWER_S, batch.origin)
+        return self._call(batch, Delivered, timeout_s + _ANSWER_S, batch.origin, on_sent)
 
     def look_up(self, origin: bytes, key: IdempotencyKey, timeout_s: float) -> Delivered | None:
         """Return the first outcome of a stored batch, or None if the key is not known.
@@ -126,6 +128,7 @@ class PoolClient:
         expected: type[R] | tuple[type[R], ...],
         timeout_s: float = RECONFIGURE_S,
         origin: bytes = b"",
+        on_sent: Callable[[], None] | None = None,
     ) -> R:
         """A resend must reach the producer that remembers the first attempt, so `origin` decides.
 
@@ -134,7 +137,7 @@ class PoolClient:
         deadline = time.monotonic() + timeout_s
         try:
             channel = self._channel(zlib.crc32(origin) % len(self._listeners))
-            reply = decode_reply(channel.call(encode(request), deadline))
+            reply = decode_reply(channel.call(encode(request), deadline, on_sent))
         except NotSent as error:
             text = "No producer is available. Nothing was written."
             reply = Failed(Cause.UNAVAILABLE, text, str(error))

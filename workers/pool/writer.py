@@ -14,7 +14,6 @@ together once nothing is in flight for it. Three things follow from that rule:
 import math
 import threading
 import time
-from collections import Counter
 from collections.abc import Sequence
 
 from confluent_kafka import KafkaError, KafkaException
@@ -53,17 +52,16 @@ class _Cap:
 
     def __init__(self) -> None:
         self.total = 0
-        self._by_topic: Counter[str] = Counter()
+        self._by_topic: dict[str, int] = {}
 
     def add(self, topic: str, amount: int) -> None:
         self.total += amount
-        self._by_topic[topic] += amount
-        if not self._by_topic[topic]:
-            del self._by_topic[topic]
+        if held := self._by_topic.pop(topic, 0) + amount:
+            self._by_topic[topic] = held
 
     def has_room(self, topic: str, limit: int) -> bool:
         share = SHARE * limit
-        if self._by_topic[topic] >= share:
+        if self._by_topic.get(topic, 0) >= share:
             return False
         return self.total < limit or sum(min(n, share) for n in self._by_topic.values()) < limit
 
