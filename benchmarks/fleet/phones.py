@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import re
+import socket
 import time
 from collections.abc import Awaitable, Callable
+from itertools import cycle
 from typing import NamedTuple
 
 _GIVE_UP_S = 30.0
@@ -16,6 +18,10 @@ _RESEND_FOR_S = 45.0
 _POSTS_PER_TURN = 200
 #: A schedule that ends later than this was a lighter load than the one that is reported.
 _MAX_LATE_S = 1.0
+#: Once one address has some 14,000 connections, Linux searches for each further port for so long
+#: that the phones would take a whole core. So they come from several loopback addresses.
+_ADDRESSES = [f"127.0.0.{number}" for number in range(1, 17)]
+_IP_BIND_ADDRESS_NO_PORT = 24
 _LENGTH = re.compile(rb"\r\nContent-Length: (\d+)")
 
 
@@ -73,11 +79,20 @@ class Phones:
 
     def __init__(self, port: int) -> None:
         self._port = port
+        self._addresses = cycle(_ADDRESSES)
         self._free: list[_Connection] = []
 
     async def connect(self) -> _Connection:
-        loop = asyncio.get_running_loop()
-        return (await loop.create_connection(_Connection, "127.0.0.1", self._port))[1]
+        loop, sock = asyncio.get_running_loop(), socket.socket()
+        try:
+            sock.setblocking(False)
+            sock.setsockopt(socket.IPPROTO_IP, _IP_BIND_ADDRESS_NO_PORT, 1)
+            sock.bind((next(self._addresses), 0))
+            await loop.sock_connect(sock, ("127.0.0.1", self._port))
+        except OSError:
+            sock.close()
+            raise
+        return (await loop.create_connection(_Connection, sock=sock))[1]
 
     async def send(self, request: Request, *, upload_s: float = 0, anew: bool = False) -> Reply:
         """With `anew`, the request gets a new connection, which is then closed."""

@@ -71,13 +71,32 @@ def test_a_long_batch_lets_a_short_one_pass():
     assert work(queue, Deadline())
 
 
-def test_a_burst_is_taken_whole_however_long_its_queue_grows():
-    codel = CoDel()
-    assert not any(codel.refuses(0.2, now - 0.2, now) for now in (0.3, 0.8, 2.0, 6.0))
+def test_posts_get_the_cpu_in_the_order_in_which_they_came(queue):
+    def work_as(number):
+        queue.wait_for_permit(deadline := Deadline())
+        served.append(number)
+        deadline.stop_working()
+
+    served = []
+    queue.wait_for_permit(first := Deadline())
+    with ThreadPoolExecutor(20) as threads:
+        for number in range(20):
+            threads.submit(work_as, number)
+            wait_for(lambda n=number: len(queue._line) > n, "it to queue")
+        first.stop_working()
+        work_as(20)
+    assert served == list(range(21))
 
 
-def test_new_posts_are_refused_from_an_interval_of_lateness_until_the_queue_has_drained():
+def refused_at(delays_s):
     codel = CoDel()
-    delays_s = {0.0: 0.6, 0.9: 0.4, 1.1: 0.6, 2.0: 2.0, 2.2: 2.1, 3.0: 0.6, 3.1: 0.5, 3.2: 0.6}
-    refused = [now for now, delay_s in delays_s.items() if codel.refuses(now, delay_s, now)]
-    assert refused == [2.2, 3.0]
+    return [now for now, delay_s in delays_s.items() if codel.refuses(delay_s, now)]
+
+
+def test_a_queue_that_drains_within_the_interval_is_a_burst():
+    assert refused_at({0.0: 0.3, 0.9: 5.0, 1.0: 0.2, 1.1: 0.3, 2.0: 1.0}) == []
+
+
+def test_overload_holds_the_queue_at_its_target_until_an_interval_passes_with_no_refusal():
+    delays_s = {0.0: 0.3, 1.1: 1.4, 1.5: 0.3, 1.6: 0.2, 1.7: 0.3, 1.8: 0.2, 2.8: 0.3}
+    assert refused_at(delays_s) == [1.1, 1.5, 1.7]
