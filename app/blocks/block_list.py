@@ -133,12 +133,10 @@ class NotBlocked(Rule):
         self._topics = topics
 
     def check_sender(self, submission: Submission) -> None:
-        try:
-            self._blocks.wait_until_current(submission.deadline)
-        except BlocksUnavailable:
+        if not self._blocks.is_current():
             # If Kafka is down or refuses our login, that is the more useful thing to report.
             self._topics.cluster(submission.deadline)
-            raise
+            self._blocks.wait_until_current(submission.deadline)
         self._blocks.check_token(submission.sender)
 
     def check_key(self, submission: Submission, key: StoredKey | None) -> None:

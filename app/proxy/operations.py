@@ -7,18 +7,23 @@ from flask import Blueprint, Response
 from app.auth.blueprint import public
 from app.current import this_g, this_request
 from app.errors import Unavailable
+from app.overload.deadline import Deadline
 from app.proxy.context import current_deadline, new_deadline, new_trace, services
 from app.proxy.metrics import count_request
 from app.proxy.request_log import log_request
 from workers.messages import PoolError
 
+#: A probe gives up sooner than a phone does.
+_PROBE_WAIT_S = 3.0
+
 bp = Blueprint("ops", __name__)
 
 
 def _kafka_report(status_when_down: int) -> Response:
+    deadline = Deadline(min(_PROBE_WAIT_S, current_deadline().left_s))
     try:
-        services().pipeline.topics.cluster(current_deadline(), fresh=True)
-        services().blocks.wait_until_current(current_deadline())
+        services().pipeline.topics.cluster(deadline, fresh=True)
+        services().blocks.wait_until_current(deadline)
         state, status = "UP", 200
     except (PoolError, Unavailable):
         state, status = "DOWN", status_when_down

@@ -67,7 +67,7 @@ def test_a_batch_above_the_quota_passes_even_behind_a_small_one_and_is_paid_off(
 
 
 def test_what_is_not_written_uses_no_quota(post, caller, kafka, topic, monkeypatch):
-    def fail(batch, deadline):
+    def fail(*_):
         raise PoolError(Failed(Cause.TIMEOUT, "Kafka did not answer."))
 
     retry = {"Idempotency-Key": "k"}

@@ -329,7 +329,9 @@ class TestRights:
         failed = real.block(reader, "remove", "--user", user)
         assert failed.returncode == 1 and RIGHTS_TEXT in failed.stderr
 
-    def test_a_list_that_may_not_be_read_is_an_outage(self, real, operator, user):
+    def test_a_list_that_may_not_be_read_is_an_outage_only_without_a_copy(
+        self, real, operator, user
+    ):
         assert real.block(operator, "add", "--user", "somebody").returncode == 0
         account = real.account("DESCRIBE")
         assert RIGHTS_TEXT in real.block(account, "list").stderr
@@ -341,7 +343,10 @@ class TestRights:
             real.await_status([gateway], user, 200)
             real.await_status([gateway], "somebody", 403)
             real.withdraw(account, "READ", "DESCRIBE")
-            real.await_status([gateway], user, 503)
+            wait_for(lambda: real.block(account, "list").stdout == "", "the right to be gone", 60)
+            gateway.reload()
+            statuses = [real.post(gateway, each).status_code for each in (user, "somebody")]
+            assert statuses == [200, 403]
 
     def test_no_block_goes_into_a_topic_that_would_lose_it(self, real, operator, user):
         real.cluster.create_topic(BLOCKS.name)

@@ -143,7 +143,7 @@ def test_the_token_then_the_scope_then_the_topic_are_checked_before_the_body(cal
 
 
 def test_an_unforeseen_failure_is_a_500_that_tells_nothing(caller, kafka, topic, caplog):
-    def fail(batch, deadline):
+    def fail(*_):
         raise ValueError("pri" + "vate")
 
     kafka.produce = fail

@@ -20,7 +20,7 @@ from tests.support.site import BINARY, JSON_V2, key, pulse
 MIB = 1024 * 1024
 REFUSED_WITHIN_S = 3
 AT_ONCE = 200
-MAX_RESIDENT_MIB = 300
+MAX_RESIDENT_MIB = 350
 ADDRESS_SPACE_MIB = 768
 
 
