@@ -75,11 +75,25 @@ def test_a_stuck_topic_leaves_room_in_the_queue(broker, start_pool, threads, rec
     for number in range(20):
         broker.set_leader("doomed", number, -1)
     doomed = [batch("doomed", records, partition=number) for number in range(20)]
-    failures = list(threads.map(failure_of, [client] * 20, doomed, [1] * 20))
+    failures = [failure_of(client, each, 0.1) for each in doomed]
     assert any("cap: queue" in failure.message for failure in failures)
     assert set(threads.map(failure_of, [client] * 20, [batch("well", 5)] * 20)) == {None}
     for number in range(20):
         broker.set_leader("doomed", number, 1)
+
+
+def test_batches_that_wait_for_a_dead_partition_take_no_room_from_others(
+    broker, start_pool, threads
+):
+    small = {"queue.buffering.max.messages": "100"}
+    client = start_pool(config_for(broker.bootstrap, small)).client()
+    broker.set_leader("sick", DEAD, -1)
+    assert failure_of(client, batch("sick", 10), 0.1).cause is Cause.TIMEOUT
+    waiting = [threads.submit(failure_of, client, batch("sick", 10), 30) for _ in range(20)]
+    assert failure_of(client, batch("sick", partition=ALIVE)) is None
+    assert not any(post.done() for post in waiting)
+    broker.set_leader("sick", DEAD, 1)
+    assert [post.result() for post in waiting] == [None] * 20
 
 
 def test_batches_that_wait_for_room_all_arrive(broker, start_pool, threads):

@@ -40,8 +40,8 @@ class Attempt:
             part.positions.append(at)
             part.runs.append(run)
         self.unfinished_parts = len(self.parts)
-        #: Whether the batch counts against the caps of the queue.
-        self.is_admitted = False
+        #: Whether the batch has entered the queue, and whether any part has been in flight.
+        self.is_admitted = self.is_started = False
         self.is_answered = False
 
     @property

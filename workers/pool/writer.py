@@ -44,7 +44,10 @@ _TIMED_OUT = KafkaError(KafkaError._MSG_TIMED_OUT)
 
 
 class _Cap:
-    """Limits the bytes or the records that wait for Kafka.
+    """Limits the bytes or the records in flight, past which new batches wait outside the queue.
+
+    Batches that wait for their partition do not count, or one slow broker would soon shut out the
+    others. The web workers' caps bound those.
 
     A batch's own size is not held against it, so even one that is larger than the cap goes in
     whole. What it takes beyond its topic's share is not held against other topics either.
@@ -188,7 +191,6 @@ class BatchWriter:
             while outside and self._has_room(topic):
                 del outside[attempt := next(iter(outside))]
                 attempt.is_admitted = True
-                self._count(attempt, +1)
                 for target in attempt.parts:
                     if (partition := self._partitions.get(target)) is None:
                         partition = self._partitions[target] = _Partition()
@@ -223,6 +225,9 @@ class BatchWriter:
             attempts = partition.take_startable(self.shards.linger_s)
             for attempt in attempts:
                 attempt.parts[target].is_started = True
+                if not attempt.is_started:
+                    attempt.is_started = True
+                    self._count(attempt, +1)
             partition.is_starting = bool(attempts)
             if not partition.in_flight:
                 del self._partitions[target]
@@ -289,7 +294,7 @@ class BatchWriter:
             del self._unanswered[attempt]
             self._drop_waiting(attempt)
             finished = [part for part in parts if part.stored is not None]
-        if not any(part.is_started for part in parts):
+        if not attempt.is_started:
             if not attempt.is_admitted:
                 metrics.record("cap_refusals", 1, "queue")
             attempt.respond(self._unwritten(_SLOW if attempt.is_admitted else _FULL))
@@ -324,7 +329,7 @@ class BatchWriter:
     def _note_part_ended(self, attempt: Attempt) -> bool:
         """Return whether it was the last one, with which the batch leaves the queue."""
         attempt.unfinished_parts -= 1
-        if not attempt.unfinished_parts:
+        if attempt.is_started and not attempt.unfinished_parts:
             self._count(attempt, -1)
         return not attempt.unfinished_parts
 
