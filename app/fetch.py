@@ -17,6 +17,8 @@ import urllib3
 
 _MAX_REDIRECTS = 3
 _MAX_REQUESTS = 64
+#: Some networks, such as Azure's, silently forget a connection after 240 idle seconds.
+_MAX_CONNECTION_AGE_S = 180.0
 _CA_VARIABLES = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE", "SSL_CERT_DIR")
 
 #: After "unreachable", "untrusted" and "unusable", the server has not seen the request.
@@ -90,7 +92,7 @@ class HttpClient:
         self._max_bytes = max_bytes
         self._use_https_proxy = use_https_proxy
         self._requests = threading.BoundedSemaphore(_MAX_REQUESTS)
-        self._session = _Session()
+        self._session, self._connected_at = _Session(), time.monotonic()
         self._session.trust_env = False
         self._session.verify = _default_authorities()
         self._session.cookies.set_policy(DefaultCookiePolicy(allowed_domains=[]))
@@ -170,6 +172,10 @@ class HttpClient:
         deadline: float,
         socket_timeouts_s: tuple[float, float] | None,
     ) -> Fetched:
+        if time.monotonic() - self._connected_at > _MAX_CONNECTION_AGE_S:
+            # This drops the idle connections. The session opens new ones as they are needed.
+            self._connected_at = time.monotonic()
+            self._session.close()
         may_use_proxy = self._use_https_proxy and urlsplit(url).scheme == "https"
         with self._session.request(
             method,

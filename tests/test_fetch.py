@@ -2,11 +2,17 @@
 
 import socket
 import threading
+import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from app import fetch
 from app.fetch import FetchError, HttpClient
+from tests.support.daemon import accepts_connections
+from tests.support.gateway import wait_for
+from tests.support.relay import Relay
 from tests.support.services import Service
 
 
@@ -78,3 +84,22 @@ def test_plain_http_does_not_go_to_a_proxy_from_the_environment(monkeypatch):
         get(server.url)
 
     assert (len(server.requests), proxy.requests) == (1, [])
+
+
+def test_a_connection_is_replaced_before_the_network_can_forget_it(monkeypatch):
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+
+        def do_GET(self):
+            self.wfile.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\nok")
+
+    assert fetch._MAX_CONNECTION_AGE_S < 240
+    monkeypatch.setattr(fetch, "_MAX_CONNECTION_AGE_S", 0.2)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server, Relay(0, 0.3) as relay:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        relay.target_port, client = server.server_port, HttpClient(max_bytes=10)
+        wait_for(lambda: accepts_connections(relay.port), "the relay")
+        for _ in range(2):
+            assert client.get(f"http://127.0.0.1:{relay.port}/", {}, timeout_s=5).body == b"ok"
+            time.sleep(0.5)
+        server.shutdown()
