@@ -84,6 +84,14 @@ class CheckFailed(Exception):
     retry_after_s: float | None = None
 
 
+class Refused(CheckFailed):
+    """For the reasons that no caller needs to catch by a class of their own."""
+
+    def __init__(self, check: Reason, message: str, path: str | None = None) -> None:
+        super().__init__(message)
+        self.check, self.path = check, path
+
+
 class Unavailable(CheckFailed):
     """The gateway cannot do the work now. Nothing was written."""
 

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Sequence
 
 from app.auth.sender import OPERATOR, Sender
-from app.publish.errors import Rehearsed
+from app.errors import Reason
 from app.publish.model import Outcome, Owner, Tally
 from app.publish.refusal import Refusal
 from workers.telemetry.activity.format import (
@@ -41,7 +41,7 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
         return []
     if refusal and sender is OPERATOR:
         return []
-    if refusal and refusal.check == Rehearsed.check:
+    if refusal and refusal.check is Reason.REHEARSAL:
         refusal = None
     if refusal and not outcome.topic_exists:
         # The topic may be missing, or this web worker may not have listed it yet.

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from app.auth.sender import Sender
 from app.blocks.format import KINDS, read_block, read_key
 from app.codec.binary.stored_key import StoredKey
-from app.errors import CheckFailed, Reason, Unavailable
+from app.errors import Reason, Refused, Unavailable
 from app.overload.deadline import Deadline
 from app.publish.kafka import BlockSource
 from app.publish.model import Submission
@@ -23,10 +23,6 @@ log = logging.getLogger(__name__)
 #: A copy is used for this long without Kafka's confirmation. After that, posts are refused.
 MAX_AGE_S = 300.0
 _NEVER = -math.inf
-
-
-class Blocked(CheckFailed):
-    check = Reason.BLOCKED
 
 
 class BlocksUnavailable(Unavailable):
@@ -88,18 +84,18 @@ class BlockList:
             self._changed.notify_all()
 
     def check_token(self, sender: Sender) -> None:
-        """Raise `Blocked` if the copy at hand stops this token. It never waits."""
+        """Raise if the copy at hand stops this token. It never waits."""
         cutoffs, grants, issued_at = self.cutoffs, sender.grants, _issued_at(sender)
         if issued_at < cutoffs["user"].get(grants.user or "", _NEVER):
-            raise Blocked("The token's user is blocked")
+            raise Refused(Reason.BLOCKED, "The token's user is blocked")
         if issued_at < cutoffs["client"].get(sender.client_id or "", _NEVER):
-            raise Blocked("The token's client is blocked")
+            raise Refused(Reason.BLOCKED, "The token's client is blocked")
         if cutoffs["source"] and _stops(cutoffs["source"], sender.sources, issued_at, sender):
-            raise Blocked("The token's source is blocked")
+            raise Refused(Reason.BLOCKED, "The token's source is blocked")
         if cutoffs["project"]:
             projects = grants.participant_projects + grants.staff_projects
             if _stops(cutoffs["project"], projects, issued_at, sender):
-                raise Blocked("The token's project is blocked")
+                raise Refused(Reason.BLOCKED, "The token's project is blocked")
 
 
 def _issued_at(sender: Sender) -> float:
@@ -153,4 +149,4 @@ class NotBlocked(Rule):
             # A stolen phone is no reason to stop the connectors that write for its owner.
             is_suspect = not sender.is_client and kind != "user" and _issued_at(sender) < cutoff
             if cutoff == math.inf or is_suspect:
-                raise Blocked(f"The key's {field} is blocked")
+                raise Refused(Reason.BLOCKED, f"The key's {field} is blocked")

@@ -8,7 +8,7 @@ import lzfse
 from zlib_ng import zlib_ng
 
 from app.codec.errors import TooLarge
-from app.proxy.errors import BrokenBody
+from app.errors import Reason, Refused
 
 _STEP_BYTES = 1024 * 1024
 _GZIP, _ZLIB, _RAW_DEFLATE = 31, 15, -15
@@ -49,17 +49,19 @@ def _inflate(pieces: Iterator[bytes], coding: str, window: int) -> Iterator[byte
             if inflater.eof:
                 members += 1
                 if window != _GZIP or members > _MAX_GZIP_MEMBERS:
-                    raise BrokenBody(f"More bytes follow the end of the {coding} stream")
+                    raise Refused(
+                        Reason.BROKEN_BODY, f"More bytes follow the end of the {coding} stream"
+                    )
                 inflater = zlib_ng.decompressobj(window)
             try:
                 out = inflater.decompress(piece, _STEP_BYTES)
             except zlib_ng.error:  # type: ignore[misc]  # Its stub calls the class an instance.
-                raise BrokenBody(f"The body is not valid {coding}") from None
+                raise Refused(Reason.BROKEN_BODY, f"The body is not valid {coding}") from None
             piece = inflater.unused_data if inflater.eof else inflater.unconsumed_tail
             more = bool(piece) or (len(out) == _STEP_BYTES and not inflater.eof)
             yield out
     if not inflater.eof:
-        raise BrokenBody(f"The {coding} stream is cut short")
+        raise Refused(Reason.BROKEN_BODY, f"The {coding} stream is cut short")
 
 
 def _unlzfse(
@@ -86,12 +88,12 @@ def _unlzfse(
         charge(-room)
         room = min(4 * room, max_bytes + 1)
     if not size or not source.endswith(_LZFSE_END):
-        raise BrokenBody("The body is not valid lzfse")
+        raise Refused(Reason.BROKEN_BODY, "The body is not valid lzfse")
     # The decoder stops at the first end mark. If it can do without the last byte, that mark was
     # not the body's last, and whatever follows it would be lost.
     has_inner_mark = source.find(_LZFSE_END) < len(source) - len(_LZFSE_END)
     if has_inner_mark and _lzfse_decode(buffer, room, source, len(source) - 1, None):
-        raise BrokenBody("More bytes follow the end of the lzfse stream")
+        raise Refused(Reason.BROKEN_BODY, "More bytes follow the end of the lzfse stream")
     view = memoryview(buffer)
     for at in range(0, size, _STEP_BYTES):
         yield bytes(view[at : min(size, at + _STEP_BYTES)])

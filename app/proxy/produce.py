@@ -9,7 +9,7 @@ from msgspec.structs import asdict, replace
 
 from app.auth.blueprint import current_sender, public
 from app.current import this_request
-from app.errors import CheckFailed, Reason
+from app.errors import CheckFailed, Reason, Refused
 from app.overload.caps import Slot
 from app.proxy import media
 from app.proxy.blueprint import bp, current_media, media_types
@@ -22,7 +22,6 @@ from app.proxy.context import (
     trace_waits,
     wait_for_cpu,
 )
-from app.proxy.errors import BadRequest
 from app.proxy.replies import json_reply, offsets, refusal_reply, refused_early
 from app.proxy.upload import decompress, read_body
 from app.publish.model import Outcome, Submission
@@ -144,7 +143,10 @@ def _prepare(
     settings, environ = gateway.settings, this_request().environ
     given_key = environ.get("HTTP_IDEMPOTENCY_KEY")
     if given_key is not None and not 0 < len(given_key) <= _MAX_IDEMPOTENCY_KEY_CHARS:
-        raise BadRequest(f"Idempotency-Key must have 1 to {_MAX_IDEMPOTENCY_KEY_CHARS} characters")
+        raise Refused(
+            Reason.BAD_REQUEST,
+            f"Idempotency-Key must have 1 to {_MAX_IDEMPOTENCY_KEY_CHARS} characters",
+        )
     uploaded = read_body(environ, slot, settings.server)
     submission = replace(submission, received_at=time.monotonic())
     wait_for_cpu(submission.deadline)

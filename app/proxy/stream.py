@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from app.auth.blueprint import current_sender
 from app.codec.json.envelope import BOM
 from app.codec.json.splitter import Splitter
-from app.errors import Reason, Unavailable
+from app.errors import Reason, Refused, Unavailable
 from app.overload.caps import Slot
 from app.proxy import media
 from app.proxy.blueprint import bp, current_media, media_types
@@ -30,7 +30,6 @@ from app.proxy.context import (
     trace_waits,
     wait_for_cpu,
 )
-from app.proxy.errors import BadRequest, EmptyStream
 from app.proxy.replies import refused_early
 from app.proxy.upload import UploadLimit, pieces
 from app.publish.model import Outcome, Submission
@@ -60,7 +59,9 @@ def produce_stream(cluster: str, topic: str) -> Response:
     try:
         gateway.pipeline.admit(submission)
         if "HTTP_IDEMPOTENCY_KEY" in request.environ:
-            raise BadRequest("A stream cannot be repeated safely; send no Idempotency-Key")
+            raise Refused(
+                Reason.BAD_REQUEST, "A stream cannot be repeated safely; send no Idempotency-Key"
+            )
         stream = _Stream(submission, slot, cluster)
         body = stream.open(current_media().coding)
     except BaseException:
@@ -96,7 +97,7 @@ class _Stream:
             if piece.removeprefix(BOM).strip():
                 return chain([piece], body)
             limit.left_s()
-        raise EmptyStream("The body holds no record")
+        raise Refused(Reason.EMPTY_STREAM, "The body holds no record")
 
     def answers(self, body: Iterator[bytes]) -> Iterator[bytes]:
         splitter = Splitter(self._server.max_request_bytes)

@@ -10,11 +10,10 @@ from typing import Any
 from gunicorn.http.errors import ParseException
 
 from app.config import ServerSettings
-from app.errors import CheckFailed
+from app.errors import CheckFailed, Reason, Refused
 from app.overload.caps import Slot
 from app.proxy.codings import decoded, too_large
 from app.proxy.context import connection
-from app.proxy.errors import BadRequest, BrokenBody, UploadTimeout
 
 _PIECE_BYTES = 256 * 1024
 _MIN_HELD_PIECE_BYTES = 1024
@@ -39,13 +38,15 @@ class UploadLimit:
 
     def left_s(self) -> float:
         if (left_s := self._ends_at - time.monotonic()) <= 0:
-            raise UploadTimeout(f"The upload took more than {self._total_s:g} s")
+            raise Refused(Reason.UPLOAD_TIMEOUT, f"The upload took more than {self._total_s:g} s")
         return left_s
 
     def __call__(self, waited_s: float) -> float:
         timeout_s = min(self.left_s(), self._idle_s - waited_s)
         if timeout_s <= 0:
-            raise UploadTimeout(f"No part of the upload arrived for {self._idle_s:g} s")
+            raise Refused(
+                Reason.UPLOAD_TIMEOUT, f"No part of the upload arrived for {self._idle_s:g} s"
+            )
         if self._check is None:
             return timeout_s
         self._check()
@@ -65,10 +66,12 @@ def pieces(environ: dict[str, Any], limit: UploadLimit, max_bytes: float) -> Ite
         try:
             piece = stream.read(min(_PIECE_BYTES, (declared or _PIECE_BYTES + received) - received))
         except (OSError, ParseException):
-            raise BrokenBody("The body is cut short, or its chunks are malformed") from None
+            raise Refused(
+                Reason.BROKEN_BODY, "The body is cut short, or its chunks are malformed"
+            ) from None
         if not piece:
             if declared is not None:
-                raise BrokenBody("The body is shorter than its Content-Length")
+                raise Refused(Reason.BROKEN_BODY, "The body is shorter than its Content-Length")
             return
         received += len(piece)
         if received > max_bytes:
@@ -122,5 +125,5 @@ def _declared_bytes(environ: dict[str, Any]) -> int | None:
         return None
     text = environ.get("CONTENT_LENGTH") or "0"
     if not (text.isascii() and text.isdigit() and len(text) < 20):
-        raise BadRequest("Content-Length is not a number")
+        raise Refused(Reason.BAD_REQUEST, "Content-Length is not a number")
     return int(text)

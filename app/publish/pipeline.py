@@ -15,8 +15,8 @@ from msgspec.structs import replace
 
 from app.auth.sender import Sender
 from app.config import Settings
+from app.errors import Reason, Refused
 from app.overload.deadline import Deadline
-from app.publish.errors import Rehearsed
 from app.publish.kafka import Sink
 from app.publish.model import (
     EncodedBatch,
@@ -109,7 +109,9 @@ class Pipeline:
             for rule in self._rules if batch.runs else ():
                 rule.check_batch(submission, batch)
             if self._settings.server.rehearsal:
-                raise Rehearsed
+                # A 2xx would make a phone delete what nobody has stored.
+                text = "The batch is valid, but this gateway is rehearsing. Nothing was written."
+                raise Refused(Reason.REHEARSAL, text)
         except Exception as error:
             return Prepared(submission, work.outcome(Refusal.of(error)))
         is_written = batch.runs and not submission.dry_run

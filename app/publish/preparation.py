@@ -13,9 +13,8 @@ from app.codec.errors import Fault, InvalidEnvelope, InvalidRecord
 from app.codec.json.envelope import NULL
 from app.codec.stats import NO_STATS, ReadOptions
 from app.config import Settings
-from app.errors import CheckFailed
+from app.errors import CheckFailed, Reason, Refused
 from app.publish import keys
-from app.publish.errors import SchemaNotNamed
 from app.publish.model import (
     RECORD_OVERHEAD_BYTES,
     Batch,
@@ -122,7 +121,8 @@ class Preparation:
         """Choose the stored schema, once for each side of the batch."""
         if side not in self._routes:
             if name is None:
-                raise SchemaNotNamed(side)
+                text = f"The body has neither a numeric {side}_schema_id nor a {side}_schema"
+                raise Refused(Reason.SCHEMA_NOT_NAMED, text, f"{side}_schema_id")
             sent = self._submission
             self._routes[side] = self._catalog.route(
                 f"{sent.topic}-{side}", name, sent.received_at, sent.deadline, as_sent=as_sent

@@ -3,8 +3,8 @@
 import time
 
 from app.cache import RefreshingCache
+from app.errors import Reason, Refused
 from app.overload.deadline import Deadline
-from app.publish.errors import UnknownPartition, UnknownTopic
 from app.publish.kafka import Metadata
 from workers.messages import Cause, Cluster, Failed, Partition, PoolError, TopicLimits
 
@@ -51,10 +51,10 @@ class Topics:
         return bool(cluster and topic in cluster.topics and is_public(topic, self._quarantine))
 
     def partitions(self, topic: str, deadline: Deadline) -> dict[int, Partition]:
-        """Raises UnknownTopic, also for one that is not open to clients."""
+        """Refuses a topic that does not exist, and also one that is not open to clients."""
         found = self.lookup(topic, deadline) if is_public(topic, self._quarantine) else None
         if found is None:
-            raise UnknownTopic(f"No topic {topic[:249]}")
+            raise Refused(Reason.UNKNOWN_TOPIC, f"No topic {topic[:249]}")
         return found
 
     def lookup(self, topic: str, deadline: Deadline) -> dict[int, Partition] | None:
@@ -66,7 +66,7 @@ class Topics:
         found = self.partitions(topic, deadline).get(number)
         found = found or self.cluster(deadline, fresh=True).topics.get(topic, {}).get(number)
         if found is None:
-            raise UnknownPartition(f"{topic} has no partition {number}")
+            raise Refused(Reason.UNKNOWN_PARTITION, f"{topic} has no partition {number}")
         return found
 
     def limits(self, topic: str, deadline: Deadline) -> TopicLimits:

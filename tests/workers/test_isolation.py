@@ -46,13 +46,13 @@ def test_a_batch_that_is_still_waiting_at_its_deadline_is_never_written(
 ):
     broker.set_leader("sick", DEAD, -1)
     client = start_pool(config_for(broker.bootstrap)).client()
-    failures = list(threads.map(failure_of, [client] * 10, [batch("sick")] * 10, [1] * 10))
-    in_doubt = [failure.cause for failure in failures].count(Cause.TIMEOUT)
-    assert in_doubt == sum("Nothing was written" not in each.message for each in failures) < 10
+    assert failure_of(client, batch("sick"), 0.2).cause is Cause.TIMEOUT
+    for failure in threads.map(failure_of, [client] * 10, [batch("sick")] * 10, [0.5] * 10):
+        assert failure.cause is Cause.OVERLOADED and "Nothing was written" in failure.message
 
     broker.set_leader("sick", DEAD, 1)
     assert failure_of(client, batch("sick"), 30) is None
-    assert len(broker.read("sick")) == in_doubt + 1
+    assert len(broker.read("sick")) == 2
 
 
 def test_a_hundred_dead_partitions_hold_up_no_other(broker, start_pool, threads):
