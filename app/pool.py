@@ -30,7 +30,6 @@ def pool_config(settings: Settings) -> PoolConfig:
         producer=dict(kafka.producer),
         admin=dict(kafka.admin),
         producers=kafka.producers or min(8, -(-usable_cpus() // _CPUS_PER_PRODUCER)),
-        delivery_timeout_s=kafka.delivery_timeout_s,
         metadata_timeout_s=kafka.metadata_timeout_s,
         retry_window_s=settings.retries.window_s,
         metrics_address=settings.server.metrics_address,
@@ -41,14 +40,13 @@ def pool_config(settings: Settings) -> PoolConfig:
 def command_config(settings: Settings) -> PoolConfig:
     """Nobody resends a command's records, so their delivery ends soon after its wait does."""
     config = pool_config(settings)
-    timeout_s = min(config.delivery_timeout_s, MAX_WAIT_S)
+    timeout_s = min(settings.kafka.delivery_timeout_s, MAX_WAIT_S)
     timeout = {"delivery.timeout.ms": str(int(timeout_s * 1000))}
     return replace(
         config,
         producer=config.producer | _QUIET | timeout,
         admin=config.admin | _QUIET,
         producers=1,
-        delivery_timeout_s=timeout_s,
         metrics_address=None,
         is_gateway=False,
     )

@@ -31,7 +31,6 @@ class PoolConfig(msgspec.Struct, frozen=True):
     producer: dict[str, str]
     admin: dict[str, str]
     producers: int
-    delivery_timeout_s: float
     metadata_timeout_s: float
     retry_window_s: float
     metrics_address: tuple[str, int] | None = None

@@ -18,7 +18,7 @@ FIRST = Delivered([(0, 7, 2)], b"memo")
 
 @pytest.fixture
 def keys():
-    config = PoolConfig({}, {}, 2, 6, 6, retry_window_s=60, is_gateway=False)
+    config = PoolConfig({}, {}, 2, 6, retry_window_s=60, is_gateway=False)
     with mock.patch.object(replication, "Follower"), mock.patch.object(replication, "TopicWriter"):
         return replication.Replication(config)
 

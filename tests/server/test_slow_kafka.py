@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import requests
 
+from tests.support.daemon import unused_port
 from tests.support.gateway import Gateway, wait_for
 from tests.support.kafka_mock import FaultyBroker
 from tests.support.relay import Relay
@@ -86,9 +87,28 @@ def test_a_gateway_starts_and_reloads_with_a_broker_a_second_away(own, tmp_path)
     assert "keeping the running" not in gateway.log.read_text()
 
 
+def test_a_takeover_and_a_refusal_by_a_cap_show_in_the_metrics_and_the_log(own, tmp_path):
+    topic, address = own.topic(), f"127.0.0.1:{unused_port()}"
+    server = {"requestTimeout": 2, "threads": 8, "metricsAddress": address}
+    with Gateway(tmp_path, own.gateway_file(server=server), env=ONE_WORKER) as gateway:
+        wait_for(lambda: post(own, gateway, topic).ok, "the caches to fill")
+        for number in range(4):
+            own.broker.set_leader(topic.name, number, -1)
+        assert post(own, gateway, topic, 2).status_code == 504
+        with ThreadPoolExecutor(6) as threads:
+            list(threads.map(lambda _: post(own, gateway, topic, 2), range(6)))
+        for number in range(4):
+            own.broker.set_leader(topic.name, number, 1)
+        wait_for(lambda: post(own, gateway, topic, 2).ok, "the resend")
+        scraped = requests.get(f"http://{address}/metrics", timeout=30).text
+    assert f'sluicegate_taken_over_records_total{{topic="{topic.name}"}} 1.0' in scraped
+    assert 'sluicegate_cap_refusals_total{cap="sender_posts"}' in scraped
+    assert "(cap: sender_posts)" in gateway.log.read_text()
+
+
 def test_a_connection_is_closed_before_the_network_can_forget_it(site, tmp_path):
     """The times are a hundredth of the defaults, and of the 240 s of Azure's network."""
-    config, name = PoolConfig({}, {}, 1, 120, 6, 60), "connections.max.idle.ms"
+    config, name = PoolConfig({}, {}, 1, 6, 60), "connections.max.idle.ms"
     idle_ms = max(int(each(config)[name]) for each in (producer_properties, admin_properties))
     assert 0 < idle_ms < 240_000
     with FaultyBroker() as broker, Relay(0, forget_after_s=2.4) as relay:

@@ -14,7 +14,7 @@ def config_for(bootstrap, producer=None, admin=None, timeout_s=120):
         "delivery.timeout.ms": str(int(timeout_s * 1000)),
     }
     properties = connection | fixed | (producer or {})
-    return PoolConfig(properties, connection | (admin or {}), 1, timeout_s, 6, 60)
+    return PoolConfig(properties, connection | (admin or {}), 1, 6, 60)
 
 
 def batch(topic, count=1, *, key=b"key", partition=ANY_PARTITION, size=10, limit=2**20, **members):

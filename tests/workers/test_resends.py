@@ -19,7 +19,7 @@ KEYS = (b"a", b"b", b"c", b"d")
 class Kafka:
     """Stands in for the shards. Each partition's records are stored or failed in their order."""
 
-    config = PoolConfig({}, {}, 1, 120, 6, 3600)
+    config = PoolConfig({}, {}, 1, 6, 3600)
     max_bytes, max_records, linger_s = 10**6, 40, 0.001
 
     def __init__(self):
