@@ -27,6 +27,8 @@ ANSWER_S = 9
 #: The statuses with which the gateway may answer any batch during an outage.
 _OUTAGES = (502, 503, 504)
 _HEAD = struct.Struct("<5sd")
+#: How a record can be stored. The first two are bits, which together give the third.
+_IN_OLD_SCHEMA, _IN_NEW_SCHEMA, _IN_BOTH_SCHEMAS, _TWICE_IN_ONE_SCHEMA = 1, 2, 3, 4
 _TAILS = [value_bytes(number)[8:] for number in range(PULSES)]
 
 
@@ -41,6 +43,9 @@ class Tally:
     #: Those that are stored more than once, likewise. If a record was sent only once, the Kafka
     #: client has repeated it, and it counts for the fault that its only attempt met.
     duplicated: Counter[Kind] = field(default_factory=Counter)
+    #: Those that were resent across the schema change, and have a copy in each schema. They are
+    #: not among `duplicated`.
+    in_both_schemas: int = 0
 
     def per_million(self, records: int) -> float:
         return 1e6 * records / max(1, self.acknowledged)
@@ -67,7 +72,7 @@ class _Stored:
     def __init__(self, phone: Phone) -> None:
         self.phone = phone
         sent = max((batch.numbers.stop for batch in phone.batches), default=0)
-        #: How often each number is stored, up to twice.
+        #: How each number is stored. Zero if it is not.
         self.copies = bytearray(sent)
         #: How far 0, 1, 2 and so on appear in order. Failed attempts may lie in between.
         self.in_order = 0
@@ -119,7 +124,11 @@ def _read(messages: Iterable[Any], by_key: dict[bytes, _Stored], result: Audit) 
             wrong["altered"] += 1
         else:
             versions[frame != stored.old_frame] += 1
-        stored.copies[number] = 2 if stored.copies[number] else 1
+        schema = _IN_OLD_SCHEMA if frame == stored.old_frame else _IN_NEW_SCHEMA
+        is_repeat = stored.copies[number] & (schema | _TWICE_IN_ONE_SCHEMA)
+        stored.copies[number] = (
+            _TWICE_IN_ONE_SCHEMA if is_repeat else stored.copies[number] | schema
+        )
         if number == stored.in_order:
             stored.in_order += 1
     result.versions.update({1: versions[0], 2: versions[1]})
@@ -154,8 +163,13 @@ def _judge_duplicates(batch: Batch, stored: _Stored, tally: Tally, wrong: Counte
         faults = [each.fault for each in repeated or [attempt]]
         # Of several faults, one that explains a duplicate goes before one that does not.
         fault = max(faults, key=lambda kind: (kind.may_duplicate, kind is not Kind.NONE))
-        twice = stored.copies.count(2, start, stop)
-        tally.resent[fault] += stop - start if repeated else 0
+        twice = stored.copies.count(_TWICE_IN_ONE_SCHEMA, start, stop)
+        in_both = stored.copies.count(_IN_BOTH_SCHEMAS, start, stop)
+        if repeated:
+            tally.resent[fault] += stop - start
+            tally.in_both_schemas += in_both
+        else:
+            twice += in_both
         tally.duplicated[fault] += twice
         if not fault.may_duplicate:
             cause = "after a broker's fault" if fault is Kind.BROKER else "for no reason"
