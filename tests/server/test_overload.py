@@ -6,7 +6,8 @@ import select
 import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager, suppress
+from pathlib import Path
 
 import pytest
 import requests
@@ -59,11 +60,19 @@ def assert_others_are_served(site, url, topic):
     assert post(site, url, topic, "someone-else").status_code == 200
 
 
+def has_stopped(pid):
+    with suppress(FileNotFoundError, ProcessLookupError):
+        return all(") T " in stat.read_text() for stat in Path(f"/proc/{pid}/task").glob("*/stat"))
+    return False
+
+
 @contextmanager
 def stopped(pids):
     for pid in pids:
         os.kill(pid, signal.SIGSTOP)
     try:
+        # On a busy machine, a process's threads run on for a while after the signal.
+        wait_for(lambda: all(map(has_stopped, pids)), "every thread to stop")
         yield
     finally:
         for pid in pids:
