@@ -21,6 +21,8 @@ MIB = 1024 * 1024
 REFUSED_WITHIN_S = 3
 AT_ONCE = 200
 MAX_RESIDENT_MIB = 350
+#: A producer holds the batches of two web workers at once, each until it is answered.
+MAX_PRODUCER_MIB = 500
 ADDRESS_SPACE_MIB = 768
 
 
@@ -45,9 +47,10 @@ def no_process_grows_or_dies(gateway):
     before = descendants(gateway.master.pid)
     yield
     assert descendants(gateway.master.pid) == before
+    producers = gateway.processes()["producer"]
     for pid in before:
         peak_kib = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")[2].split()[0]
-        assert int(peak_kib) < MAX_RESIDENT_MIB * 1024
+        assert int(peak_kib) < (MAX_PRODUCER_MIB if pid in producers else MAX_RESIDENT_MIB) * 1024
 
 
 def around(topic, value):
