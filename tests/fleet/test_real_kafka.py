@@ -252,6 +252,8 @@ class TestThreeGateways:
 
     def test_all_three_hold_through_a_broker_outage(self, real, operator, gateways, user):
         blocked, greedy, later = f"{user}-blocked", f"{user}-greedy", f"{user}-later"
+        # This sender's post fails, and its records may still be stored once Kafka is back.
+        unlucky = f"{user}-unlucky"
         assert real.block(operator, "add", "--user", blocked).returncode == 0
         assert real.post(gateways[0], greedy, 20 * QUOTA).ok
         first = real.post(gateways[0], user, retry_key="k")
@@ -265,7 +267,7 @@ class TestThreeGateways:
             failed = real.block(operator, "add", "--user", later)
             assert failed.returncode == 1 and len(failed.stderr.splitlines()) == 1
             assert real.post(gateways[0], blocked).status_code in (403, 503)
-            assert real.post(gateways[1], user, 20 * QUOTA).status_code in (503, 504)
+            assert real.post(gateways[1], unlucky, 20 * QUOTA).status_code in (503, 504)
         finally:
             real.cluster.start(0)
 
@@ -282,7 +284,7 @@ class TestThreeGateways:
         restart.result()
         assert real.stored(user) == 1
         real.await_status(gateways[:1], greedy, 429)
-        real.await_status(gateways, user, 200)
+        real.await_status(gateways, unlucky, 200)
         assert real.block(operator, "add", "--user", later).returncode == 0
         real.await_status(gateways, later, 403)
         assert real.post(gateways[2], user, retry_key="after").ok
