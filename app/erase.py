@@ -55,7 +55,6 @@ def erase(config: Path | None, user: str, issuer: str | None, yes: bool) -> None
 
 
 def _erase_quarantine(settings: Settings, chosen: Selection) -> bool:
-
     if settings.quarantine.topic is None:
         click.echo("Quarantine is off.")
         return True
@@ -85,7 +84,6 @@ def _erase_quarantine(settings: Settings, chosen: Selection) -> bool:
 
 
 def _erase_activity(settings: Settings, chosen: Selection) -> bool:
-
     assert chosen.user
     erased = erase_activity(command_config(settings), chosen.user, chosen.provider)
     click.echo(f"Activity rows erased: {erased.rows}.")

@@ -70,6 +70,13 @@ class ConnectionErrors:
         if is_refusal or not (self.refused_login() or error.code() == KafkaError._ALL_BROKERS_DOWN):
             self._latest, self._latest_at = error, time.monotonic()
 
+    def login_failure(self) -> Failed | None:
+        """Return the answer for a request that wrote nothing, if Kafka refuses the login."""
+        if refusal := self.refused_login():
+            text = "Kafka refuses the gateway's own login. Nothing was written."
+            return Failed(Cause.REFUSED, text, refusal.str())
+        return None
+
     def refused_login(self) -> KafkaError | None:
         error = self._recent()
         return error if error is not None and error.code() == KafkaError._AUTHENTICATION else None
@@ -88,9 +95,8 @@ class ConnectionErrors:
             except KafkaException as failure:
                 if poll:
                     poll()
-                if refusal := self.refused_login():
-                    text = "Kafka refuses the gateway's own login. Nothing was written."
-                    return Failed(Cause.REFUSED, text, refusal.str())
+                if refusal := self.login_failure():
+                    return refusal
                 error = self._recent()
                 if error or self.is_confirmed or time.monotonic() > self._connected_by:
                     text = "Kafka cannot be reached. Nothing was written."

@@ -80,17 +80,14 @@ class _UserActivity:
                 self.rows_by_key.pop(key, None)
             elif (totals := read_totals(value)) is None:
                 self.unreadable += 1
-            elif (
-                totals.activity_key.issuer,
-                totals.activity_key.user,
-            ) == self._name and self._name[1] != NONE:
+            elif ((whose := totals.activity_key).issuer, whose.user) == self._name:
+                if whose.user == NONE:
+                    continue
                 try:
                     table = decode_table(totals.table)
                 except (msgspec.DecodeError, UnicodeDecodeError):
                     table = {}
-                self.rows_by_key[key] = {
-                    (totals.activity_key, s, t) for s in table for t in table[s]
-                }
+                self.rows_by_key[key] = {(whose, s, t) for s in table for t in table[s]}
 
 
 def _remove(config: PoolConfig, keys: list[bytes]) -> None:

@@ -81,7 +81,6 @@ def _report(findings: Iterable[Finding]) -> NoReturn:
 
 
 def _findings(settings: Settings, in_full: bool) -> Iterator[Finding]:
-
     verifier = Verifier(settings.auth)
     yield from check_services(settings, verifier, in_full=in_full)
     try:

@@ -107,14 +107,9 @@ def _grouped(backlog: Iterable[QuarantineEntry]) -> dict[tuple[str, str], list[W
     for quarantined in backlog:
         if (entry := quarantined.entry) is None:
             continue
-        groups = found.setdefault(
-            (stored_id(quarantined.owner.project), stored_id(quarantined.owner.user)), {}
-        )
-        name = (
-            stored_id(quarantined.owner.source),
-            entry.topic,
-            _POSITION.sub("", entry.reason)[:300],
-        )
+        owner = quarantined.owner
+        groups = found.setdefault((stored_id(owner.project), stored_id(owner.user)), {})
+        name = stored_id(owner.source), entry.topic, _POSITION.sub("", entry.reason)[:300]
         if name not in groups and len(groups) >= _MAX_GROUPS:
             name = "", "", "Other reasons"
         group = groups.setdefault(name, Waiting(*name))

@@ -49,12 +49,8 @@ class Selection:
     provider: str | None = None
 
     def has(self, quarantined: QuarantineEntry) -> bool:
-        token, user = (
-            quarantined.entry.token if quarantined.entry else TokenFacts(),
-            quarantined.owner.user,
-        )
-        if self.provider:
-            user = token.subject
+        token = quarantined.entry.token if quarantined.entry else TokenFacts()
+        user = token.subject if self.provider else quarantined.owner.user
         return (
             self.topic in (None, quarantined.entry and quarantined.entry.topic)
             and self.project in (None, quarantined.owner.project)

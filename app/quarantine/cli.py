@@ -50,7 +50,6 @@ def _selects_entries(command: Callable[..., None]) -> Callable[..., None]:
         ids: tuple[str, ...],
         **options: Any,
     ) -> None:
-
         command(load_settings(config), Selection(topic, project, user, ids or None), **options)
 
     return run
@@ -167,7 +166,6 @@ BYTES_MAY_STAY = (
 
 
 def _print(row: dict[str, Any], as_json: bool) -> None:
-
     click.echo(json.dumps(row) if as_json else printable(as_text(row)))
 
 

@@ -67,8 +67,10 @@ class IdempotencyCache:
                     repeats.append(respond)
                     return True
         first = _decode_reply(encoded) if encoded else None
-        is_repeat = first and first.content == key.content
-        respond(Delivered(first.spans, first.rest) if first and is_repeat else _KEY_REUSED)
+        if first and first.content == key.content:
+            respond(Delivered(first.spans, first.rest))
+        else:
+            respond(_KEY_REUSED)
         return True
 
     def learn(self, name: bytes, encoded: bytes) -> None:

@@ -9,11 +9,7 @@ from workers.pool.idempotency import MAX_REPLIES, IdempotencyCache
 from workers.topics.creation import warn_of_missing_topics
 from workers.topics.follower import Follower
 from workers.topics.reader import KafkaRecord
-from workers.topics.shared import (
-    RETRIES,
-    SharedTopicError,
-    TopicWriter,
-)
+from workers.topics.shared import RETRIES, SharedTopicError, TopicWriter
 
 #: A key that Kafka could not take at once is still worth sharing when it is back.
 _KEEP_TRYING_S = 300.0

@@ -18,7 +18,7 @@ from itertools import chain, islice, repeat
 
 from msgspec import Struct, msgpack
 
-from workers.messages import Produce, Run, Span, count_records, encode, split_spans
+from workers.messages import UNKNOWN, Produce, Run, Span, count_records, encode, split_spans
 from workers.pool.recent import RecentValues
 
 #: This holds the prefixes of the largest batch, even if each of its records has another key.
@@ -72,10 +72,8 @@ class Resends:
             own = [runs[at] for at in positions]
             times = [stored[at].timestamp_ms for at in positions] if batch.answers_each_run else []
             answered = sum(stored[at].answered for at in positions)
-            prefix, name = (
-                _Prefix(records, _digest(own, records), spans, times, answered),
-                _name(batch, own),
-            )
+            prefix = _Prefix(records, _digest(own, records), spans, times, answered)
+            name = _name(batch, own)
             with self._lock:
                 alike = [*self._get(name), prefix][-_MAX_ALIKE:]
                 self._put(name, alike, expires_at_epoch_s)
@@ -90,7 +88,7 @@ class Resends:
             if not (prefix := self._take(batch, own := [runs[at] for at in positions])):
                 continue
             each_run = split_spans(prefix.spans, [len(run.values) for run in own])
-            times, answered = chain(prefix.timestamps_ms, repeat(-1)), prefix.answered
+            times, answered = chain(prefix.timestamps_ms, repeat(UNKNOWN)), prefix.answered
             for at, spans, timestamp_ms in zip(positions, each_run, times, strict=False):
                 if spans:
                     found[at] = Stored(spans, timestamp_ms, min(answered, count_records(spans)))

@@ -89,10 +89,8 @@ class Shards:
 
     def assign(self, delivery: object, topic: str, partition: int, limit_bytes: int) -> Shard:
         """Add the delivery to the partition's shard. Raises KafkaException if there is none now."""
-        number, request_bytes = (
-            (zlib.crc32(topic.encode()) + partition) % SHARDS,
-            self._request_bytes,
-        )
+        number = (zlib.crc32(topic.encode()) + partition) % SHARDS
+        request_bytes = self._request_bytes
         if limit_bytes < request_bytes:
             # Rounding down to a power of two keeps the sizes few, however the limits differ.
             request_bytes = 1 << max(1, limit_bytes).bit_length() - 1

@@ -178,10 +178,7 @@ class BatchWriter:
 
     def _unwritten(self, failure: Failed) -> Failed:
         """A refused login is the better explanation of any wait for Kafka."""
-        if refusal := self.shards.errors.refused_login():
-            text = "Kafka refuses the gateway's own login. Nothing was written."
-            return Failed(Cause.REFUSED, text, refusal.str())
-        return failure
+        return self.shards.errors.login_failure() or failure
 
     def _admit(self, topics: Sequence[str]) -> list[Target]:
         """Queue each batch that has room. Return the partitions that the caller must start."""

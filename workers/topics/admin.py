@@ -27,12 +27,7 @@ from workers.messages import (
 )
 from workers.properties import admin_properties, producer_properties
 from workers.telemetry.log import KAFKA_LOGGER
-from workers.topics.shared import (
-    NO_ANSWER,
-    RETRY_PAUSE_S,
-    SharedTopic,
-    SharedTopicError,
-)
+from workers.topics.shared import NO_ANSWER, RETRY_PAUSE_S, SharedTopic, SharedTopicError
 
 
 class Admin:

@@ -23,12 +23,7 @@ from confluent_kafka import (
 from workers.messages import CONNECT_S, PoolConfig
 from workers.properties import consumer_properties
 from workers.telemetry.log import KAFKA_LOGGER
-from workers.topics.shared import (
-    LEADER_IS_CHANGING,
-    NO_ANSWER,
-    RETRY_PAUSE_S,
-    SharedTopicError,
-)
+from workers.topics.shared import LEADER_IS_CHANGING, NO_ANSWER, RETRY_PAUSE_S, SharedTopicError
 
 _PAGE_RECORDS = 2000
 _PAGE_BYTES = 512 * 1024

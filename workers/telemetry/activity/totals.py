@@ -91,9 +91,8 @@ class Totals:
 
     def forget(self, keys: Collection[bytes | None]) -> None:
         for group in (self._written, self._unwritten):
-            for activity_key in [
-                activity_key for activity_key, daily in group.items() if daily.key in keys
-            ]:
+            erased = [activity_key for activity_key, daily in group.items() if daily.key in keys]
+            for activity_key in erased:
                 self._release(activity_key, group.pop(activity_key))
 
     def forget_days_before(self, day: int) -> None:
@@ -105,11 +104,8 @@ class Totals:
             self._unwritten[activity_key] = daily
             return daily
         user = activity_key._replace(project=NONE)
-        if (
-            activity_key != user
-            and activity_key.user != NONE
-            and self._projects[user] >= _MAX_PROJECTS
-        ):
+        has_project_and_user = NONE not in (activity_key.project, activity_key.user)
+        if has_project_and_user and self._projects[user] >= _MAX_PROJECTS:
             return self._open(user)
         self._projects[user] += 1
         self._keys_made += 1
