@@ -22,7 +22,10 @@ _MIN_BATCH_BYTES = 16 * 1024 * 1024
 
 
 class Services:
-    """Without `kafka`, making them starts no thread and no process."""
+    """All that one application's requests share.
+
+    If no `kafka` is given, no thread or process starts until a request needs the producer pool.
+    """
 
     def __init__(
         self,

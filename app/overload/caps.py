@@ -17,7 +17,8 @@ _MIB = 1024 * 1024
 MAX_BYTES = 96 * _MIB
 #: Memory is accounted in whole steps of this size, so that most charges take no lock.
 _STEP_BYTES = 4096
-#: A post this large cannot reuse the room that many small ones have left, and would add to it.
+#: A post this large cannot reuse the gaps that small posts have left in the heap. So when one
+#: reaches this size, those gaps are given back to the system.
 _HUGE_BYTES = 16 * _MIB
 
 

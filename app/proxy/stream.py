@@ -43,7 +43,7 @@ _MAX_DURATION_S = 24 * 3600.0
 _IDLE_S = 300.0
 #: A stream may never end by itself, so a stopping worker gives it only this long.
 _STOP_WITHIN_S = 5.0
-#: No topic has this name.
+#: The caps count every stream under this name. It has a space, so no real topic can have it.
 _ALL_STREAMS = "all streams"
 _RECORDS_IN_FLIGHT = 1000
 _BYTES_IN_FLIGHT = 1024 * 1024

@@ -198,7 +198,11 @@ class Worker(ThreadWorker):  # type: ignore[misc]
             self.method_queue.defer(self._take_back)
 
     def _take_back(self) -> None:
-        """gunicorn runs only 50 deferred calls in a turn, which would hide a queue from CoDel."""
+        """Take back every connection whose thread has finished with it.
+
+        gunicorn runs only 50 deferred calls in each turn of its loop. Connections would queue
+        behind that limit, where CoDel cannot see how long they wait.
+        """
         while self._returned:
             self._returned.popleft()()
 

@@ -54,8 +54,8 @@ class Resends:
     def __init__(self, window_s: float) -> None:
         self._window_s = window_s
         self._lock = threading.Lock()
-        #: Lists of prefixes. An empty value under an origin says that it may have some, which
-        #: spares all other senders the digests.
+        #: Holds lists of prefixes under the names that `_name` gives. It also holds an empty value
+        #: under each origin that has any, so that no digest is computed for other senders' batches.
         self._prefixes = RecentValues(MAX_BYTES)
 
     def remember(self, batch: Produce, runs: Sequence[Run], stored: Sequence[Stored]) -> None:

@@ -70,7 +70,7 @@ class _Cap:
 
 
 class _Partition:
-    """It exists while anything is in flight for the partition."""
+    """The batches of one partition. The writer forgets it when it has none left."""
 
     def __init__(self) -> None:
         #: These dictionaries are sets that keep their order.
@@ -100,7 +100,11 @@ class _Partition:
         return is_claimed
 
     def is_closed_to(self, origin: bytes) -> bool:
-        """Whether the breaker refuses a batch, which it does unless that may be a resend."""
+        """Whether the circuit breaker refuses a batch from this origin.
+
+        The breaker is open once the newest batch in flight is past its deadline. An origin that has
+        a batch in flight is still let in, since its new batch may be the resend.
+        """
         newest = next(reversed(self.in_flight), None)
         is_overdue = newest is not None and newest.batch.reply_by < time.monotonic()
         return is_overdue and all(each.batch.origin != origin for each in self.in_flight)
