@@ -37,7 +37,7 @@ def _report(result: Soak) -> None:
                 f"  {kind.value}: {tally.resent[kind]:,} sent again,"
                 f" {twice:,} duplicated ({tally.per_million(twice):,.0f} per million)"
             )
-        print(f"  Sent again across the schema change, and in both: {tally.in_both_schemas:,}")
+        print(f"  Of the duplicated, with one copy in each schema: {tally.in_both_schemas:,}")
     third = max(1, len(steps) // 3)
     for name, part in (("first", steps[:third]), ("last", steps[-third:])) if steps else ():
         memory_mib = statistics.median(step.memory_mib for step in part)

@@ -43,8 +43,7 @@ class Tally:
     #: Those that are stored more than once, likewise. If a record was sent only once, the Kafka
     #: client has repeated it, and it counts for the fault that its only attempt met.
     duplicated: Counter[Kind] = field(default_factory=Counter)
-    #: Those that were resent across the schema change, and have a copy in each schema. They are
-    #: not among `duplicated`.
+    #: How many of the duplicated records have one copy in each version of their schema.
     in_both_schemas: int = 0
 
     def per_million(self, records: int) -> float:
@@ -163,13 +162,10 @@ def _judge_duplicates(batch: Batch, stored: _Stored, tally: Tally, wrong: Counte
         faults = [each.fault for each in repeated or [attempt]]
         # Of several faults, one that explains a duplicate goes before one that does not.
         fault = max(faults, key=lambda kind: (kind.may_duplicate, kind is not Kind.NONE))
-        twice = stored.copies.count(_TWICE_IN_ONE_SCHEMA, start, stop)
         in_both = stored.copies.count(_IN_BOTH_SCHEMAS, start, stop)
-        if repeated:
-            tally.resent[fault] += stop - start
-            tally.in_both_schemas += in_both
-        else:
-            twice += in_both
+        twice = in_both + stored.copies.count(_TWICE_IN_ONE_SCHEMA, start, stop)
+        tally.resent[fault] += stop - start if repeated else 0
+        tally.in_both_schemas += in_both
         tally.duplicated[fault] += twice
         if not fault.may_duplicate:
             cause = "after a broker's fault" if fault is Kind.BROKER else "for no reason"

@@ -74,17 +74,14 @@ def test_the_audit_follows_a_schema_change(change, old, new, violations):
 
 
 @pytest.mark.parametrize(
-    ("statuses", "schema_ids", "in_both", "violations"),
-    [
-        ((504, 200), (2, 3), 1, {}),
-        ((504, 200), (2, 3, 3), 0, {"stored twice after a broker's fault": 1}),
-        ((200,), (2, 3), 0, {"stored twice after a broker's fault": 1}),
-    ],
+    ("statuses", "schema_ids", "in_both"),
+    [((504, 200), (2, 3), 1), ((504, 200), (2, 3, 3), 0), ((200,), (2, 3), 1)],
 )
-def test_only_a_resend_may_leave_a_copy_in_each_schema(statuses, schema_ids, in_both, violations):
+def test_a_copy_in_each_schema_is_a_duplicate_too(statuses, schema_ids, in_both):
     stored = [framed(id_, value_bytes(0) + bytes(id_ - 2)) for id_ in schema_ids]
     result = audited(stored, [batch(range(1), 200, statuses, Kind.BROKER)], new_id=3)
-    assert (result.without_key.in_both_schemas, result.violations) == (in_both, violations)
+    assert result.without_key.in_both_schemas == in_both
+    assert result.violations == {"stored twice after a broker's fault": 1}
 
 
 def test_a_status_that_is_neither_due_nor_an_outage_is_named():
