@@ -20,7 +20,7 @@ class Kafka:
     """Stands in for the shards. Each partition's records are stored or failed in their order."""
 
     config = PoolConfig({}, {}, 1, 6, 3600)
-    max_bytes, max_records, linger_s = 10**6, 40, 0.001
+    max_bytes, max_records = 10**6, 40
 
     def __init__(self):
         self.errors = ConnectionErrors()

@@ -73,7 +73,6 @@ class Shards:
         Producer({name: properties[name] for name in _UNBOUNDED} | {"log_level": 0})
         self.max_bytes = 1024 * int(properties["queue.buffering.max.kbytes"])
         self.max_records = int(properties["queue.buffering.max.messages"]) or 2**31
-        self.linger_s = float(properties["linger.ms"]) / 1000
         own = {"logger": KAFKA_LOGGER, "error_cb": self.errors.note}
         self._properties = properties | _UNBOUNDED | own
         self._request_bytes = min(int(properties[n]) for n in ("batch.size", "message.max.bytes"))

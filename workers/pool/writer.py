@@ -76,17 +76,12 @@ class _Partition:
         #: These dictionaries are sets that keep their order.
         self.waiting: dict[Attempt, None] = {}
         self.in_flight: dict[Attempt, None] = {}
-        #: Until then librdkafka lingers, so that further batches can still share the request.
-        self.lingers_until = 0.0
         #: Whether a thread has taken on starting the batches that wait. Only one does at a time.
         self.is_starting = False
 
-    def take_startable(self, linger_s: float) -> dict[Attempt, None]:
+    def take_startable(self) -> dict[Attempt, None]:
         """Put all waiting batches in flight and return them, unless a request is on its way."""
-        now = time.monotonic()
-        if not self.in_flight:
-            self.lingers_until = now + linger_s
-        elif now >= self.lingers_until:
+        if self.in_flight:
             return {}
         attempts, self.waiting = self.waiting, {}
         self.in_flight |= attempts
@@ -94,8 +89,7 @@ class _Partition:
 
     def claim_start(self) -> bool:
         """Return whether the caller must now start the batches that wait."""
-        is_free = not self.in_flight or time.monotonic() < self.lingers_until
-        is_claimed = is_free and not self.is_starting
+        is_claimed = not (self.in_flight or self.is_starting)
         self.is_starting |= is_claimed
         return is_claimed
 
@@ -223,7 +217,7 @@ class BatchWriter:
         """If this returns none, the caller's claim on the partition has ended."""
         with self._lock:
             partition = self._partitions[target]
-            attempts = partition.take_startable(self.shards.linger_s)
+            attempts = partition.take_startable()
             for attempt in attempts:
                 attempt.parts[target].is_started = True
                 if not attempt.is_started:
