@@ -44,10 +44,6 @@ class Services:
             self.blocks.watch()
         self.pipeline = build_pipeline(settings, self.kafka, observers, self.blocks, buckets)
 
-    def close(self) -> None:
-        """Hand over what has been counted, and let go of the pool."""
-        self.kafka.close()
-
 
 def build_pipeline(
     settings: Settings,
