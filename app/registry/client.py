@@ -26,7 +26,7 @@ _TIMEOUT_WITH_STANDBY_S = 1.5
 _RETRY_PAUSE_S = 0.2
 _PASSING_STATUSES = (429, 502, 503, 504)
 _MAX_REPLY_BYTES = 4 * 1024 * 1024
-_MAX_REFERENCES = 100
+_MAX_REFERENCES = 500
 _PARALLEL_VERSIONS = 8
 #: Any other 404 comes from a wrong URL or a proxy, and says nothing about the schema.
 _ABSENT_CODES = (40401, 40402, 40403)
@@ -132,8 +132,8 @@ class RegistryClient:
         if reply.schema_type not in (None, "AVRO"):
             raise UnknownSchema(f"The registry's {what} is not an Avro schema")
         texts: dict[tuple[str, int], str] = {}
-        self._gather_references(reply, texts, set())
         try:
+            self._gather_references(reply, texts, set())
             return _parse(reply.schema, tuple(texts.values()))
         except InvalidSchema as error:
             raise UnreadableSchema(f"The registry's {what} cannot be used: {error}") from None
@@ -144,8 +144,10 @@ class RegistryClient:
         """Collect the schemas that `reply` refers to, each after those that it needs."""
         for reference in reply.references or ():
             key = reference.subject, reference.version
-            if key not in seen and len(seen) < _MAX_REFERENCES:
+            if key not in seen:
                 seen.add(key)
+                if len(seen) > _MAX_REFERENCES:
+                    raise InvalidSchema(f"it has more than {_MAX_REFERENCES} references")
                 # A reference stays valid when its version is soft-deleted.
                 referred = self._version(*key, "?deleted=true")
                 self._gather_references(referred, texts, seen)

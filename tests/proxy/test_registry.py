@@ -34,6 +34,17 @@ class Referring(Registry):
         return status, body
 
 
+class ReferringToAll(Registry):
+    """The schemas of topics refer to every subject whose name starts with `part`."""
+
+    def answer(self, request):
+        status, body = super().answer(request)
+        if status == 200 and '"whole"' in body["schema"]:
+            parts = [subject for subject in self._subjects if subject.startswith("part")]
+            body["references"] = [{"name": n, "subject": n, "version": 1} for n in parts]
+        return status, body
+
+
 class Fixed(Registry):
     def __init__(self, reply):
         super().__init__()
@@ -108,6 +119,41 @@ def test_references_are_followed(site, make_caller):
         caller.post(topic, topic.batch({"unit": "KG", "count": 3}))
 
     assert [message.value()[5:] for message in topic.messages()] == [b"\x02\x06"]
+
+
+def post_with_parts(site, make_caller, parts, schema, value):
+    with ReferringToAll() as registry:
+        for number, part in enumerate(parts):
+            registry.register(f"part{number}", part)
+        topic = topic_in(site, registry, record_schema(whole=schema))
+        reply = make_caller(kafka=using(registry.url)).post(topic, topic.batch({"whole": value}))
+    return reply, [message.value()[5:] for message in topic.messages()]
+
+
+@pytest.mark.parametrize(("second_type", "stored"), [("int", [b"\x02\x06"]), ("string", [])])
+def test_two_references_may_define_an_inner_record_if_they_agree(
+    site, make_caller, second_type, stored
+):
+    parts = [
+        record_schema(name, inner=record_schema("Inner", n=type_))
+        for name, type_ in (("A", "int"), ("B", second_type))
+    ]
+    value = {"test.B": {"inner": {"n": 3}}}
+
+    reply, values = post_with_parts(site, make_caller, parts, ["test.A", "test.B"], value)
+
+    assert values == stored
+    assert stored or "test.Inner has two different definitions" in reply.json["message"]
+
+
+@pytest.mark.parametrize(("count", "stored"), [(150, [b"\x06"]), (501, [])])
+def test_many_references_are_followed_up_to_a_named_limit(site, make_caller, count, stored):
+    parts = [record_schema(f"P{number}", n="int") for number in range(count)]
+
+    reply, values = post_with_parts(site, make_caller, parts, f"test.P{count - 1}", {"n": 3})
+
+    assert values == stored
+    assert stored or "more than 500 references" in reply.json["message"]
 
 
 def test_one_429_is_tried_again(site, make_caller):

@@ -6,10 +6,10 @@ the position only grows and the caller compares the last one with the length.
 
 from collections.abc import Callable
 
-from app.codec.binary.wire import read_sized, read_varint
+from app.codec.binary.wire import read_datum, read_sized, read_varint
 from app.codec.generated import Source, indented
 from app.codec.limits import MAX_DEPTH, MAX_ITEMS
-from app.codec.schema.types import Array, Enum, Map, Record, Type, Union, fixed_size
+from app.codec.schema.types import Array, Enum, Fixed, Map, Record, Type, Union, fixed_size
 
 _GIVE_UP = "    raise ValueError"
 _MAP_KEY = [
@@ -42,7 +42,9 @@ def compile_checker(type_: Type, owner: object) -> Callable[[list[bytes]], list[
 
 class _Generator:
     def __init__(self, name: str) -> None:
-        self.source = Source(f"checker {name}", read_sized=read_sized, read_varint=read_varint)
+        self.source = Source(
+            f"checker {name}", read_datum=read_datum, read_sized=read_sized, read_varint=read_varint
+        )
         self._functions: dict[Type, str] = {}
         self._sizes: dict[Type, int | None] = {}
 
@@ -71,6 +73,12 @@ class _Generator:
             if count <= 64:
                 return [f"if (n := b[p]) & 1 or n >= {2 * count}:", _GIVE_UP, "p += 1"]
             return ["n, p = read_varint(b, p, 32)", f"if not 0 <= n < {count}:", _GIVE_UP]
+        if type_.constraint:
+            require = self.source.bind("require", type_.constraint.require)
+            if isinstance(type_, Fixed):
+                # The last byte is read first, which fails if the data ends before it.
+                return [f"b[p + {type_.size - 1}]", f"{require}(b[p : (p := p + {type_.size})])"]
+            return [f"datum, p = read_datum({type_.name!r}, b, p)", f"{require}(datum)"]
         if type_.name == "boolean":
             return ["if b[p] > 1:", _GIVE_UP, "p += 1"]
         if type_.name in ("int", "long"):

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from app.codec.binary.walker import Walker
-from app.codec.binary.wire import FRAME_BYTES, VARINTS, read_sized, read_varint, sized
+from app.codec.binary.wire import FRAME_BYTES, VARINTS, read_datum, read_varint, sized
 from app.codec.errors import InvalidRecord
 from app.codec.schema.parse import Schema
 from app.codec.schema.types import BYTES, NULL, STRING, Enum, Primitive, Record, Type, Union
@@ -63,10 +63,8 @@ def _field_value(type_: Type, data: bytes) -> object:
             return _field_value(type_.branches[index], data[at:])
         case Enum():
             return list(type_.symbols)[read_varint(data, 0)[0]]
-        case Primitive("string"):
-            return read_sized(data, 0)[0].decode()
-        case Primitive("int" | "long"):
-            return read_varint(data, 0)[0]
+        case Primitive("string" | "int" | "long"):
+            return read_datum(type_.name, data, 0)[0]
         case Primitive("boolean"):
             return bool(data[0])
     return None if type_ == NULL else data

@@ -1,11 +1,12 @@
 """The general path for binary values: finds where one ends, or names the field at fault."""
 
-from app.codec.binary.wire import read_block, read_sized, read_varint
+from app.codec.binary.wire import read_block, read_datum, read_sized, read_varint
 from app.codec.errors import InvalidRecord, path_step
 from app.codec.limits import MAX_DEPTH, MAX_ITEMS, too_deep, too_many_items
 from app.codec.schema.types import (
     Array,
     Enum,
+    Fixed,
     Map,
     Record,
     Type,
@@ -54,15 +55,19 @@ class Walker:
             if not 0 <= index < len(type_.branches if isinstance(type_, Union) else type_.symbols):
                 raise ValueError
             return self.skip(type_.branches[index], at) if isinstance(type_, Union) else at
-        if type_.name in ("int", "long"):
-            return read_varint(data, at, 32 if type_.name == "int" else 64)[1]
-        if type_.name == "boolean":
+        datum: object
+        if isinstance(type_, Fixed):
+            if len(datum := data[at : at + type_.size]) < type_.size:
+                raise IndexError
+            at += type_.size
+        elif type_.name == "boolean":
             if data[at] > 1:
                 raise ValueError
             return at + 1
-        content, at = read_sized(data, at)
-        if type_.name == "string":
-            content.decode()
+        else:
+            datum, at = read_datum(type_.name, data, at)
+        if type_.constraint and not type_.constraint.allows(datum):
+            raise InvalidRecord.at("".join(self._path), type_.constraint.expected)
         return at
 
     def _record(self, record: Record, at: int) -> int:

@@ -66,6 +66,14 @@ def read_sized(data: bytes, at: int) -> tuple[bytes, int]:
     return data[at : at + size], at + size
 
 
+def read_datum(type_name: str, data: bytes, at: int) -> tuple[int | str | bytes, int]:
+    """The int, long, string or bytes at `at` and the position after it."""
+    if type_name in ("int", "long"):
+        return read_varint(data, at, 32 if type_name == "int" else 64)
+    content, at = read_sized(data, at)
+    return content.decode() if type_name == "string" else content, at
+
+
 def read_block(data: bytes, at: int) -> tuple[int, int, int | None]:
     """Return an array or map block's item count, its start, and its end if it gives a size."""
     count, at = read_varint(data, at)

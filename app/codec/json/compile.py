@@ -144,7 +144,7 @@ class _Generator:
             return self._scalar(plan, value)
         if isinstance(plan, Tagged):
             if isinstance(plan.inner, Scalar) and plan.inner.source == STRING:
-                return self._text(value, plan.tag)
+                return self._text(self._checked(plan.inner, value), plan.tag)
             return [_constant(plan.tag), *self.parts(plan.inner, value, depth)]
         if depth > _MAX_BLOCK_DEPTH or plan in self._seen_records:
             return [[f"commas += {self._function(plan)}({value}, out)"]]
@@ -216,7 +216,9 @@ class _Generator:
             table = {symbol: plan.encode(index) for symbol, index in sent.symbols.items()}
             return [Piece(f"{self.source.bind('symbols', table)}[{value}]")]
         if isinstance(sent, Fixed) or sent == BYTES:
-            return [Piece(f"{self.source.bind('encode', plan.encode)}({value}.encode('latin-1'))")]
+            data = self._checked(plan, f"{value}.encode('latin-1')")
+            return [Piece(f"{self.source.bind('encode', plan.encode)}({data})")]
+        value = self._checked(plan, value)
         pair = sent.name, plan.target.name
         if pair in _PACKED:
             return [Piece(value, _PACKED[pair])]
@@ -225,6 +227,13 @@ class _Generator:
         if sent.name in ("int", "long"):
             return [Piece(f"VARINTS[{value}]")]
         return self._text(value) if sent.name == "string" else []
+
+    def _checked(self, plan: Scalar, value: str) -> str:
+        """Wrap the expression in the check of its logical type. Other types get no extra code."""
+        constraint = plan.source.constraint
+        return (
+            f"{self.source.bind('require', constraint.require)}({value})" if constraint else value
+        )
 
     def _text(self, value: str, tag: bytes = b"") -> list[Part]:
         text, table = self.source.name("text"), f"LENGTHS{tag.hex()}"

@@ -91,6 +91,8 @@ class Reader:
             return self._fail("one value for each member, but a name is repeated", *field)
         if isinstance(type_, Primitive | Fixed | Enum):
             if (datum := read_scalar(type_, value)) is not INVALID:
+                if type_.constraint and not type_.constraint.allows(datum):
+                    return self._fail(type_.constraint.expected)
                 return datum
         elif isinstance(type_, Union):
             return self._union(type_, value)

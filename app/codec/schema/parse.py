@@ -14,6 +14,7 @@ import avro.schema
 from app.codec.errors import InvalidRecord, InvalidSchema
 from app.codec.json.reader import Reader, bare_branch
 from app.codec.json.scalars import Number
+from app.codec.schema.logical import Constraint, constraint_of
 from app.codec.schema.types import (
     NO_DEFAULT,
     Array,
@@ -33,6 +34,7 @@ from app.codec.stats import ReadOptions
 #: The properties that say what a value means. The last two are Kafka Connect's.
 _LOGICAL = ("logicalType", "precision", "scale", "unit", "connect.name", "connect.parameters")
 _STRUCTURAL = ("type", "name", "namespace", "size", "default")
+_NESTED = ("fields", "items", "values", "symbols")
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -40,6 +42,8 @@ class Schema:
     root: Type
     #: Equal for two schemas that differ at most in spacing, docs, aliases and the like.
     shape: str
+    #: The docs, aliases and other properties in which two schemas of one shape can differ.
+    annotations: str
 
 
 def parse_schema(text: str, references: Sequence[str] = ()) -> Schema:
@@ -49,8 +53,8 @@ def parse_schema(text: str, references: Sequence[str] = ()) -> Schema:
         names = _Names(validate_names=False)
         for part in (*references, text):
             reduced = _reduced(json.loads(part))
-            source = avro.schema.make_avsc_object(reduced, names, validate_names=False)
-        builder = _Builder()
+            source = names.parse(reduced)
+        builder, annotations = _Builder(), _annotations(text)
         root = builder.build(source)
         for field in list(builder.written_defaults):
             _DefaultReader(builder.written_defaults).settle(field)
@@ -64,11 +68,41 @@ def parse_schema(text: str, references: Sequence[str] = ()) -> Schema:
         while isinstance(cause.__context__, avro.errors.AvroException):
             cause = cause.__context__
         raise InvalidSchema(f"it is not an Avro schema ({str(cause)[:200]})") from None
-    return Schema(root, json.dumps(builder.shape))
+    return Schema(root, json.dumps(builder.shape), annotations)
+
+
+def _annotations(text: str) -> str:
+    found = []
+
+    def note(members: dict[str, Any]) -> dict[str, Any]:
+        if own := {name: members[name] for name in members.keys() - {*_STRUCTURAL, *_NESTED}}:
+            found.append([str(members.get("name")).rpartition(".")[2], own])
+        return members
+
+    json.loads(text, object_hook=note)
+    return json.dumps(found, sort_keys=True)
 
 
 class _Names(avro.name.Names):
-    """Looks a short name up in the enclosing namespace and then in none, as Java does."""
+    """Resolves names as Java does.
+
+    A short name is looked up in the enclosing namespace and then in none. A schema may repeat a
+    definition from one of its references, or from another reference of the same schema.
+    """
+
+    def parse(self, schema: Any) -> Any:
+        self._earlier = dict(self.names)
+        parsed = avro.schema.make_avsc_object(schema, self, validate_names=False)
+        for name, first in self._earlier.items():
+            if first is not self.names[name] and _shape(first) != _shape(self.names[name]):
+                raise ValueError(f"{name} has two different definitions")
+        return parsed
+
+    def add_name(self, name_attr: str, space_attr: str | None, new_schema: Any) -> Any:
+        name = avro.name.Name(name_attr, space_attr, self.default_namespace, validate_name=False)
+        if name.fullname and self.names.get(name.fullname) is self._earlier.get(name.fullname):
+            self.names.pop(name.fullname, None)
+        return super().add_name(name_attr, space_attr, new_schema)
 
     def get_name(self, name_attr: str, space_attr: str | None = None) -> Any:
         return super().get_name(name_attr, space_attr) or super().get_name(name_attr, "")
@@ -122,7 +156,7 @@ class _Builder:
             return Array(self.build(source.items), logical)
         if source.type == "map":
             return Map(self.build(source.values), logical)
-        return Primitive(source.type, logical)
+        return Primitive(source.type, logical, _constraint(source))
 
     def _build_named(self, source: Any, logical: str) -> Type:
         name = source.fullname
@@ -130,7 +164,8 @@ class _Builder:
             raise ValueError("a type's name has a character that cannot be printed")
         if source.type == "fixed":
             self.shape.append(source.size)
-            return self._named.setdefault(name, Fixed(name, source.size, logical))
+            fixed = Fixed(name, source.size, logical, _constraint(source))
+            return self._named.setdefault(name, fixed)
         if source.type == "enum":
             self.shape.append(list(source.symbols))
             symbols = {bytes.fromhex(s[1:]).decode(): at for at, s in enumerate(source.symbols)}
@@ -147,8 +182,19 @@ class _Builder:
         return record
 
 
+def _shape(source: Any) -> list[object]:
+    builder = _Builder()
+    builder.build(source)
+    return builder.shape
+
+
 def _logical(source: Any) -> str:
     return source.get_prop("logical") or ""
+
+
+def _constraint(source: Any) -> Constraint | None:
+    properties = json.loads(_logical(source) or "{}")
+    return constraint_of(source.type, properties | {"size": source.get_prop("size")})
 
 
 class _DefaultReader(Reader):

@@ -68,7 +68,9 @@ def scalar_plan(source: Type, target: Type) -> Scalar | None:
     """The plan for a pair of scalar types, or None if some value would not survive."""
     match source, target:
         case Primitive(), Primitive():
-            if source == target or (source.name, target.name) in PROMOTIONS:
+            # Values are checked against the source's constraint, so the target may not add one.
+            is_promoted = (source.name, target.name) in PROMOTIONS and not target.constraint
+            if source == target or is_promoted:
                 return Scalar(source, target, _ENCODERS[target.name])
         case Enum(), Enum() if source.symbols.keys() <= target.symbols.keys():
             indexes = [VARINTS[target.symbols[symbol]] for symbol in source.symbols]

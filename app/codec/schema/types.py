@@ -1,7 +1,7 @@
 """Avro's types, reduced to what encoding and mapping need. Aliases play no part.
 
 `logical` holds the properties that say what a value means, such as a logical type and its scale,
-as text. It is only ever compared, and values are never interpreted by it.
+as text that is only ever compared. `constraint` is what that logical type demands of each value.
 
 A *datum* is a value that has been checked against its type: a record is the list of its fields'
 datums, an enum the index of its symbol, and a union the pair of a branch's index and its datum.
@@ -10,6 +10,8 @@ datums, an enum the index of its symbol, and a union the pair of a branch's inde
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, Final, TypeAlias
+
+from app.codec.schema.logical import Constraint
 
 Datum: TypeAlias = Any
 NO_DEFAULT: Final = object()
@@ -25,6 +27,7 @@ FLOAT_OVERFLOW: Final = 2.0**128 - 2.0**103
 class Primitive:
     name: str
     logical: str = field(default="", compare=False)
+    constraint: Constraint | None = field(default=None, compare=False)
 
 
 @dataclass(eq=False, slots=True)
@@ -32,6 +35,7 @@ class Fixed:
     name: str
     size: int
     logical: str = ""
+    constraint: Constraint | None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -40,6 +44,7 @@ class Enum:
     #: Each symbol with its index.
     symbols: dict[str, int]
     logical: str = ""
+    constraint: None = None
 
 
 @dataclass(eq=False, slots=True)
@@ -146,7 +151,7 @@ def fixed_size(type_: Type, known: dict[Type, int | None]) -> int | None:
     if isinstance(type_, Primitive):
         return {"null": 0, "float": 4, "double": 8}.get(type_.name)
     if isinstance(type_, Fixed):
-        return type_.size
+        return None if type_.constraint else type_.size
     if isinstance(type_, Record) and type_ not in known:
         known[type_] = None
         sizes = [fixed_size(child, known) for child in children(type_)]
