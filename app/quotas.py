@@ -78,7 +78,7 @@ class WithinQuota(Rule):
 
     def _charge(self, submission: Submission, records: int, size_bytes: int) -> None:
         sender = submission.sender
-        default = _NO_QUOTA if sender.is_client else self._default
+        default = _NO_QUOTA if sender.is_client or sender.is_replay else self._default
         own = sender.quota_for(submission.topic) or default
         max_records = own.records_per_minute or default.records_per_minute or math.inf
         max_bytes = own.bytes_per_minute or default.bytes_per_minute or math.inf

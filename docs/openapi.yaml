@@ -90,13 +90,7 @@ paths:
                   metadata: {type: object}
                   data:
                     type: array
-                    items:
-                      type: object
-                      required: [kind, metadata, cluster_id]
-                      properties:
-                        kind: {type: string, enum: [KafkaCluster]}
-                        metadata: {type: object}
-                        cluster_id: {type: string}
+                    items: {$ref: "#/components/schemas/Cluster"}
         "401": {$ref: "#/components/responses/Unauthorized"}
         "403": {$ref: "#/components/responses/Forbidden"}
         "406": {$ref: "#/components/responses/NotAcceptable"}
@@ -266,6 +260,56 @@ paths:
         "429": {$ref: "#/components/responses/QuotaExceeded"}
         5XX: {$ref: "#/components/responses/Outage"}
 
+  /v3/clusters/{cluster}:
+    parameters:
+      - &cluster
+        name: cluster
+        in: path
+        required: true
+        description: Kafka's cluster id.
+        schema: {type: string, pattern: "^[A-Za-z0-9_-]+$"}
+    get:
+      operationId: getCluster
+      summary: The cluster with this id
+      responses:
+        "200":
+          description: The cluster.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Cluster"}}}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "406": {$ref: "#/components/responses/NotAcceptable"}
+        5XX: {$ref: "#/components/responses/Outage"}
+
+  /v3/clusters/{cluster}/topics/{topic}:
+    parameters:
+      - *cluster
+      - $ref: "#/components/parameters/Topic"
+    get:
+      operationId: getClusterTopic
+      summary: A topic, as Confluent's v3 describes it
+      responses:
+        "200":
+          description: The topic.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [kind, metadata, cluster_id, topic_name, partitions_count]
+                properties:
+                  kind: {type: string, enum: [KafkaTopic]}
+                  metadata: {type: object}
+                  cluster_id: {type: string}
+                  topic_name: {type: string}
+                  is_internal: {type: boolean}
+                  partitions_count: {type: integer}
+                  replication_factor: {type: integer}
+        "401": {$ref: "#/components/responses/Unauthorized"}
+        "403": {$ref: "#/components/responses/Forbidden"}
+        "404": {$ref: "#/components/responses/NotFound"}
+        "406": {$ref: "#/components/responses/NotAcceptable"}
+        5XX: {$ref: "#/components/responses/Outage"}
+
   /v3/clusters/{cluster}/topics/{topic}/records:
     parameters:
       - name: cluster
@@ -409,7 +453,17 @@ components:
       content: *error
 
   schemas:
-    Int32: {type: integer, minimum: -2147483648, maximum: 2147483647}
+    Int32:
+      oneOf:
+        - {type: integer, minimum: -2147483648, maximum: 2147483647}
+        - {type: string, pattern: "^[+-]?[0-9]{1,10}$"}
+    Cluster:
+      type: object
+      required: [kind, metadata, cluster_id]
+      properties:
+        kind: {type: string, enum: [KafkaCluster]}
+        metadata: {type: object}
+        cluster_id: {type: string}
     Datum:
       description: A key or value in Avro's JSON form.
     Batch:
@@ -429,6 +483,9 @@ components:
               key: {$ref: "#/components/schemas/Datum"}
               value: {$ref: "#/components/schemas/Datum"}
               partition: {$ref: "#/components/schemas/Int32"}
+              timestamp:
+                type: [integer, string]
+                description: Milliseconds since 1970, or an ISO 8601 time with its zone.
               headers: {$ref: "#/components/schemas/Headers"}
     SchemaIds:
       type: object
@@ -520,21 +577,25 @@ components:
     StreamSide:
       type: object
       description: At most one of schema_id, schema_version and schema. With none, the latest.
+      additionalProperties: false
       properties:
         data: {$ref: "#/components/schemas/Datum"}
         type: {enum: [AVRO, STRING]}
         schema_id: {$ref: "#/components/schemas/Int32"}
-        schema_version: {type: integer, minimum: 1, maximum: 2147483647}
+        schema_version: {$ref: "#/components/schemas/Int32", description: -1 is the latest.}
         schema: {type: string}
         subject: {type: string, description: Only the topic's own.}
         subject_name_strategy: {const: TOPIC_NAME}
     StreamRecord:
       type: object
+      additionalProperties: false
       properties:
         key: {$ref: "#/components/schemas/StreamSide"}
         value: {$ref: "#/components/schemas/StreamSide"}
         partition_id: {$ref: "#/components/schemas/Int32"}
-        timestamp: {type: string, format: date-time}
+        timestamp:
+          type: [string, number]
+          description: An ISO 8601 time with its zone, or seconds since 1970.
         headers: {$ref: "#/components/schemas/Headers"}
     Headers:
       type: array

@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Sequence
 
-from app.auth.sender import OPERATOR, Sender
+from app.auth.sender import Sender
 from app.errors import Reason
 from app.publish.model import Outcome, Owner, Tally
 from app.publish.refusal import Refusal
@@ -39,7 +39,7 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
     sender, refusal, topic = outcome.sender, outcome.refusal, outcome.topic
     if topic is None or outcome.dry_run or outcome.repeated:
         return []
-    if refusal and sender is OPERATOR:
+    if refusal and sender and sender.is_replay:
         return []
     if refusal and refusal.check is Reason.REHEARSAL:
         refusal = None
@@ -63,7 +63,7 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
         if refusal:
             # What Kafka has stored of a failed batch is counted when its resend takes that over.
             counts = _refused(refusal, now_ms)
-        elif sender is OPERATOR:
+        elif sender.is_replay:
             counts = Counts(tally.records, replayed_ms=now_ms)
         else:
             stored = tally.records - tally.quarantined

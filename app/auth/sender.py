@@ -27,6 +27,8 @@ class Sender:
     is_client: bool = False
     #: False for the token of one of `auth.providers`, which never has RADAR's roles.
     is_radar: bool = True
+    #: Whether the record comes from quarantine, and this stands for the token that first sent it.
+    is_replay: bool = False
     is_system_admin: bool = False
     #: The projects in which it has any staff role, also one that may not write, such as analyst.
     staff_projects: tuple[str, ...] = ()
@@ -83,5 +85,5 @@ class Sender:
 
 #: The sender of replayed records. It has no rules, as their keys were authorized when first sent.
 OPERATOR = Sender(
-    "operator", math.inf, Grants(has_write_scope=True, unrestricted=True), is_client=True
+    "operator", math.inf, Grants(has_write_scope=True, unrestricted=True), is_replay=True
 )

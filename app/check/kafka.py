@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from app.check.auth import check_rules
 from app.check.finding import Finding, listed
+from app.check.schemas import unlisted_subjects
 from app.config import Settings
 from app.pool import command_config, own_pool
 from app.publish.rules import quarantine_danger
@@ -22,7 +23,7 @@ _DAY_MS = 86_400_000
 def check_kafka(
     settings: Settings, subjects: set[str] | None, *, in_full: bool
 ) -> Iterator[Finding]:
-    """`subjects` is None if the registry could not list them."""
+    """`subjects` is None if the registry could not list them. Unlisted ones are added to it."""
     config = command_config(settings)
     try:
         # Starting a pool shows whether librdkafka accepts the settings.
@@ -53,6 +54,8 @@ def _topics(
 ) -> Iterator[Finding]:
     quarantine = settings.quarantine.topic
     public = sorted(topic for topic in cluster.topics if is_public(topic, quarantine))
+    if subjects is not None:
+        subjects |= unlisted_subjects(settings, public, subjects)
     served = [topic for topic in public if subjects is None or f"{topic}-value" in subjects]
     yield from _leaders(cluster)
     yield from check_rules(settings, cluster.topics)

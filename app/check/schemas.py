@@ -8,6 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import compress
 from typing import NamedTuple
 
 from app.check.finding import Finding, Level, listed
@@ -54,6 +55,23 @@ def gateway_subjects(settings: Settings, subjects: Iterable[str]) -> list[str]:
         return side == "value" or (side == "key" and not settings.topic(topic).string_keys)
 
     return sorted(filter(is_used, subjects))
+
+
+def unlisted_subjects(settings: Settings, topics: Iterable[str], listed: set[str]) -> set[str]:
+    """Find the topics' subjects that the registry serves but does not list.
+
+    These are aliases, and subjects that exist only in a context.
+    """
+    client = RegistryClient(settings.registry)
+
+    def is_served(subject: str) -> bool:
+        with suppress(UnknownSchema, RegistryUnavailable):
+            return bool(client.version(subject, None))
+        return False
+
+    wanted = list({f"{topic}-{side}" for topic in topics for side in ("key", "value")} - listed)
+    with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:
+        return set(compress(wanted, threads.map(is_served, wanted)))
 
 
 def check_versions(
@@ -106,7 +124,7 @@ def _try_version(
         # JSON names its schema by id, and a RecordSet by version.
         route = catalog.route(subject, schema_id, time.monotonic(), Deadline())
         with suppress(UnknownSchema):
-            catalog.route(subject, Version(number), time.monotonic(), Deadline(), as_sent=True)
+            catalog.route(subject, Version(number), time.monotonic(), Deadline(), is_binary=True)
     except _SCHEMA_ERRORS as error:
         # A registry may hold schemas of other formats, which were never meant for the gateway.
         is_expected = deleted or isinstance(error, UnknownSchema)

@@ -6,6 +6,7 @@ from flask import Response, request
 
 from app.auth.blueprint import current_sender, public
 from app.auth.errors import Forbidden
+from app.errors import Reason, Refused
 from app.proxy import media
 from app.proxy.blueprint import bp, current_media, media_types
 from app.proxy.context import current_deadline, services
@@ -96,12 +97,38 @@ def list_brokers() -> Response:
 @media_types(gives=(media.JSON,))
 def list_clusters() -> Response:
     """Confluent's v3 clients ask here for the id that goes into the path of a produce request."""
-    cluster_id = _cluster().id
-    cluster = {
-        "kind": "KafkaCluster",
-        "metadata": {"resource_name": f"crn:///kafka={cluster_id}"},
-        "cluster_id": cluster_id,
-    }
     # The link has no host, since a proxy in front hides the one that the client used.
     metadata = {"self": request.path, "next": None}
+    cluster = _resource("KafkaCluster", _cluster().id)
     return _reply({"kind": "KafkaClusterList", "metadata": metadata, "data": [cluster]})
+
+
+@bp.get("/v3/clusters/<cluster>")
+@media_types(gives=(media.JSON,))
+def get_cluster(cluster: str) -> Response:
+    _require_cluster(cluster)
+    return _reply(_resource("KafkaCluster", cluster))
+
+
+@bp.get("/v3/clusters/<cluster>/topics/<topic>")
+@media_types(gives=(media.JSON,))
+def get_v3_topic(cluster: str, topic: str) -> Response:
+    _require_cluster(cluster)
+    partitions = _describe_all(topic)
+    facts = {
+        "topic_name": topic,
+        "is_internal": False,
+        "partitions_count": len(partitions),
+        "replication_factor": max((len(each["replicas"]) for each in partitions), default=0),
+    }
+    return _reply(_resource("KafkaTopic", cluster, f"/topic={topic}") | facts)
+
+
+def _require_cluster(cluster_id: str) -> None:
+    if cluster_id != _cluster().id:
+        raise Refused(Reason.NOT_FOUND, "No such cluster. GET /v3/clusters gives its id.")
+
+
+def _resource(kind: str, cluster_id: str, name: str = "") -> dict[str, Any]:
+    metadata = {"resource_name": f"crn:///kafka={cluster_id}{name}"}
+    return {"kind": kind, "metadata": metadata, "cluster_id": cluster_id}

@@ -35,7 +35,8 @@ from app.proxy.upload import UploadLimit, pieces
 from app.publish.model import Outcome, Submission
 from app.publish.pipeline import Prepared
 from app.publish.refusal import Refusal
-from app.publish.sources.stream_record import EPOCH, decode_stream_record
+from app.publish.sources.stream_record import decode_stream_record
+from app.publish.sources.timestamps import EPOCH
 from app.registry.client import Registered
 from workers.messages import Run
 

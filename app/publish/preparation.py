@@ -28,11 +28,12 @@ from app.publish.model import (
     Tally,
 )
 from app.publish.refusal import Refusal
-from app.publish.rules import Rule
+from app.publish.rules import Rule, check_headers
 from app.publish.runs import build_runs
 from app.publish.topics import Topics
 from app.publish.values import EncodedValues, encode_slices, encode_values
 from app.registry.catalog import Catalog, Route, SchemaName
+from app.registry.errors import RegistryUnavailable
 
 
 class Preparation:
@@ -75,10 +76,15 @@ class Preparation:
         self._records = len(batch.values)
         if batch.form is not Form.ENCODED:
             submission.budget.charge(self._records * RECORD_OVERHEAD_BYTES)
+        for group in batch.groups:
+            if group.headers:
+                check_headers(group.headers, submission.sender)
         starts = [0, *accumulate(map(attrgetter("count"), batch.groups))]
 
         stored_keys = self._authorized_keys(batch, starts)
         values = self._values(batch)
+        if values.invalid or self._stats.ignored:
+            self._blame_outage()
         for invalid in values.invalid:
             key = stored_keys[bisect_right(starts, invalid.position) - 1]
             owner = Owner.of(key and key.fields)
@@ -117,7 +123,7 @@ class Preparation:
             quarantined=self._quarantined,
         )
 
-    def _route(self, side: str, name: SchemaName | None, *, as_sent: bool = False) -> Route:
+    def _route(self, side: str, name: SchemaName | None, *, is_binary: bool = False) -> Route:
         """Choose the stored schema, once for each side of the batch."""
         if side not in self._routes:
             if name is None:
@@ -125,9 +131,15 @@ class Preparation:
                 raise Refused(Reason.SCHEMA_NOT_NAMED, text, f"{side}_schema_id")
             sent = self._submission
             self._routes[side] = self._catalog.route(
-                f"{sent.topic}-{side}", name, sent.received_at, sent.deadline, as_sent=as_sent
+                f"{sent.topic}-{side}", name, sent.received_at, sent.deadline, is_binary=is_binary
             )
         return self._routes[side]
+
+    def _blame_outage(self) -> None:
+        """A record that does not fit whole may be in a version that the registry cannot show."""
+        for route in self._routes.values():
+            if route.outage:
+                raise RegistryUnavailable(route.outage)
 
     def _compiled(self, batch: SlicedBatch) -> Batch:
         try:
@@ -173,6 +185,7 @@ class Preparation:
             if key is None:
                 self._check_key_is_optional(path)
         except InvalidRecord as error:
+            self._blame_outage()
             # Nobody can tell whose record this is, so it cannot be quarantined.
             self._faults += error.faults
             if len(self._faults) >= submission.max_faults:
@@ -188,7 +201,7 @@ class Preparation:
             )
         if isinstance(sent, Owner):
             ids = replace(sent, user=sender.user) if sent.user is None else sent
-            encoder = self._route("key", batch.key_schema, as_sent=True).encoder
+            encoder = self._route("key", batch.key_schema).encoder
             key, stats = keys.record_set_key(encoder, ids, self._options, sender.default_project)
         elif is_string:
             key, stats = keys.string_key(sent, path)
@@ -215,7 +228,7 @@ class Preparation:
         else:
             is_needed = batch.value_schema is not None
         if is_needed:
-            route = self._route("value", batch.value_schema, as_sent=batch.form is Form.BINARY)
+            route = self._route("value", batch.value_schema, is_binary=batch.form is Form.BINARY)
         values = encode_values(
             self._submission,
             batch,

@@ -4,9 +4,12 @@ To add one, subclass `Rule` and list it in `app.services.build_rules`.
 """
 
 import time
+from collections.abc import Sequence
 
+from app.auth.sender import Sender
 from app.codec.binary.stored_key import StoredKey
-from app.codec.errors import InvalidEnvelope, TooLarge
+from app.codec.errors import InvalidEnvelope, TooLarge, path_step
+from app.codec.json.envelope import Header
 from app.config import QuarantineSettings
 from app.errors import Unavailable
 from app.publish.model import EncodedBatch, Submission
@@ -17,6 +20,10 @@ from workers.messages import Run, TopicLimits
 _FRAMING_BYTES = 87
 _HEADER_FRAMING_BYTES = 10
 _MAX_HEADERS = 1000
+#: Confluent's and Apicurio's deserializers take the schema from these, and not from the frame.
+_SCHEMA_HEADERS = ("__key_schema_id", "__value_schema_id", "apicurio.key.", "apicurio.value.")
+#: A replay puts this on a record that it has changed.
+CORRECTED_HEADER = "sluicegate.corrected"
 #: The broker judges a timestamp later than we do, and by its own clock.
 _CLOCK_MARGIN_MS = 10_000
 
@@ -78,8 +85,6 @@ class KafkaLimits(Rule):
     def check_batch(self, submission: Submission, batch: EncodedBatch) -> None:
         for run, position, size in zip(batch.runs, batch.positions, batch.sizes_bytes, strict=True):
             limits = self._topics.limits(run.topic, submission.deadline)
-            if run.headers:
-                _check_headers(run.headers)
             if run.timestamp_ms:
                 _check_timestamp(run.timestamp_ms, limits)
             if size > limits.limit_bytes - _FRAMING_BYTES:
@@ -107,11 +112,17 @@ def _check_record_sizes(run: Run, first_position: int, max_bytes: int) -> None:
             raise TooLarge(f"{path} takes {size} bytes, but {limit}", path)
 
 
-def _check_headers(headers: list[tuple[str, bytes | None]]) -> None:
+def check_headers(headers: Sequence[Header], sender: Sender) -> None:
+    """This applies to invalid records too, since a replay could never send them otherwise."""
+    reserved = _SCHEMA_HEADERS if sender.is_replay else (*_SCHEMA_HEADERS, CORRECTED_HEADER)
     if len(headers) > _MAX_HEADERS:
         raise TooLarge(f"A record has more than {_MAX_HEADERS} headers")
-    if any("\0" in name for name, _ in headers):
-        raise InvalidEnvelope("A header's name holds a NUL character")
+    for header in headers:
+        if "\0" in header.name:
+            raise InvalidEnvelope("A header's name holds a NUL character")
+        if header.name.startswith(reserved):
+            name = path_step(header.name).removeprefix(".")
+            raise InvalidEnvelope(f"The header {name} is reserved, since consumers trust it")
 
 
 def _check_timestamp(timestamp_ms: int, limits: TopicLimits) -> None:

@@ -49,8 +49,9 @@ def build_runs(
                 start += 1
                 continue
             stop = min(end, invalid[-1].position) if invalid else end
-            # Kafka scatters records with no key and no partition, and a run has no headers.
-            if (data is None and partition is None) or group.headers:
+            # Kafka scatters records with no key and no partition. Only a run of one record can
+            # have headers or a timestamp.
+            if (data is None and partition is None) or group.headers or group.timestamp_ms:
                 stop = start + 1
                 submission.budget.charge(3 * RECORD_OVERHEAD_BYTES)
             run = Run(

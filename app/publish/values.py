@@ -8,7 +8,7 @@ from msgspec import Raw, Struct
 from app.codec.binary.wire import frame
 from app.codec.errors import Fault, InvalidRecord
 from app.codec.json.encoder import Encoder
-from app.codec.json.envelope import NULL
+from app.codec.json.envelope import ABSENT, NULL
 from app.codec.stats import NO_STATS, ConversionStats, ReadOptions
 from app.publish.model import RECORD_OVERHEAD_BYTES, Batch, Form, Group, SlicedBatch, Submission
 from app.registry.catalog import Route, checker
@@ -81,6 +81,8 @@ def encode_values(
         if route and batch.form is Form.BINARY:
             checked, stats = binary.check(value, path, options)
             return frame(route.stored.id) + checked, stats
+        if value == ABSENT:
+            raise InvalidRecord.at(path, "a value, but it is missing")
         if route and value != NULL:
             return route.encoder.encode(value, path, options)
         if not tombstones:

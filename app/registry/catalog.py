@@ -1,7 +1,8 @@
 """The registry's schemas, cached, and the choice of the one in which a record is stored.
 
-Any version of a topic's subject is taken. It is stored as sent, unless the codec can prove that
-moving it to the latest version is harmless. A schema from elsewhere is taken only if it can move.
+Any version of a topic's subject is taken. A key is always stored as sent, because its bytes choose
+its partition and name it for compaction. So is a value, unless the codec can prove that moving it
+to the latest version is harmless. A schema from elsewhere is taken only if it can move.
 
 Clients read the registry themselves, so they can know a version before this cache does. Whatever
 would be wrong in that case is decided only on a latest version that the registry has confirmed.
@@ -14,6 +15,7 @@ from functools import lru_cache
 from typing import TypeAlias, TypeVar
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from app.cache import RefreshingCache
 from app.codec.binary.checker import Checker
@@ -24,7 +26,7 @@ from app.codec.schema.parse import Schema, parse_schema
 from app.config import RegistrySettings
 from app.overload.deadline import Deadline
 from app.registry.client import Registered, RegistryClient
-from app.registry.errors import RegistryUnavailable, UnknownSchema, UnusableSchema
+from app.registry.errors import RegistryUnavailable, UnknownSchema, UnreadableSchema, UnusableSchema
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -47,10 +49,13 @@ SchemaName: TypeAlias = int | str | Version
 class Route(Struct, frozen=True):
     """How records that were sent in one schema are stored."""
 
-    #: The id or the text of the schema in which they were sent.
+    #: The id of the schema in which they were sent, or its text if the registry does not have it.
     sent: int | str
     stored: Registered
     encoder: Encoder
+    #: Set if the records are meant for the latest version, and the registry cannot say which that
+    #: is. The route then has the last version that it did confirm.
+    outage: str | None = None
 
 
 class Catalog:
@@ -61,6 +66,7 @@ class Catalog:
 
     def __init__(self, settings: RegistrySettings, client: RegistryClient | None = None) -> None:
         client = client or RegistryClient(settings)
+        self._refresh_s = settings.refresh_s
 
         def cache(load: Callable[[K], V]) -> RefreshingCache[K, V]:
             late = RegistryUnavailable("The schema registry did not answer in time")
@@ -112,33 +118,52 @@ class Catalog:
         received_at: float,
         deadline: Deadline,
         *,
-        as_sent: bool = False,
+        is_binary: bool = False,
     ) -> Route:
         """Choose the stored schema for a request that arrived at `received_at`.
 
-        Binary values are never rewritten, so they ask for their own version with `as_sent`.
+        Binary values are never rewritten, so they stay in their own version, as keys do.
         """
         if name == LATEST:
-            # Nothing in the request says which version its sender takes for the latest.
-            latest = self._by_version.confirmed((subject, None), deadline, since=received_at)
-            return _route(subject, latest.id, latest, latest, latest)
+            return self._latest_route(subject, received_at, deadline, is_binary)
         latest = self._by_version.get((subject, None), deadline)
         if isinstance(name, Version):
             is_latest = name.number == latest.version
             sent = latest if is_latest else self._by_version.get((subject, name.number), deadline)
             is_ahead = (sent.version or 0) > (latest.version or 0)
-            moves = not (as_sent or is_ahead) and _can_move(sent, latest)
-            return _route(subject, sent.id, sent, latest if moves else sent, latest)
+            may_move = _may_move(subject, is_binary) and not is_ahead
+            return _route(subject, sent, latest, moves=may_move and _can_move(sent, latest))
         if name == latest.id:
-            return _route(subject, latest.id, latest, latest, latest)
+            return _route(subject, latest, latest)
         schema = self.schema(name, deadline)
         try:
             # The schema may be a version that is newer than the cached latest one.
             met_at = self._first_met_at(subject, hash(name))
-            return self._named_route(subject, name, schema, met_at, deadline, as_sent)
+            return self._named_route(subject, name, schema, met_at, deadline, is_binary)
         except UnusableSchema:
             # It may have been registered since then.
-            return self._named_route(subject, name, schema, received_at, deadline, as_sent)
+            return self._named_route(subject, name, schema, received_at, deadline, is_binary)
+
+    def _latest_route(
+        self, subject: str, received_at: float, deadline: Deadline, is_binary: bool
+    ) -> Route:
+        """Nothing in the request says which version its sender takes for the latest, so we ask.
+
+        JSON names its fields, so in an outage the last confirmed version can show whether it holds
+        a record whole. Binary values could fit that version and mean something else.
+        """
+        known = self._by_version.peek((subject, None))
+        fallback = None if is_binary or isinstance(known.error, UnreadableSchema) else known.value
+        if fallback and known.failed_at > received_at - self._refresh_s:
+            # The registry has failed lately. It is asked again, but no record waits for it.
+            deadline = Deadline(0)
+        try:
+            latest = self._by_version.confirmed((subject, None), deadline, since=received_at)
+        except RegistryUnavailable as error:
+            if fallback is None or isinstance(error, UnreadableSchema):
+                raise
+            return replace(_route(subject, fallback, fallback), outage=str(error))
+        return _route(subject, latest, latest)
 
     def _named_route(
         self,
@@ -147,21 +172,17 @@ class Catalog:
         schema: Schema,
         since: float,
         deadline: Deadline,
-        as_sent: bool,
+        is_binary: bool,
     ) -> Route:
         latest = self._by_version.confirmed((subject, None), deadline, since=since)
-        if isinstance(name, str) and schema.shape == latest.schema.shape:
-            return _route(subject, name, latest, latest, latest)
-        if (
-            isinstance(name, int)
-            and not as_sent
-            and _can_move(sent := self.by_id(name, deadline), latest)
-        ):
-            return _route(subject, name, sent, latest, latest)
-        for known in self._history(subject, latest, deadline):
-            if known.id == name or (isinstance(name, str) and known.schema.shape == schema.shape):
-                moves = not as_sent and _can_move(known, latest)
-                return _route(subject, name, known, latest if moves else known, latest)
+        may_move = _may_move(subject, is_binary)
+        if may_move and isinstance(name, str) and schema.shape == latest.schema.shape:
+            return _route(subject, latest, latest)
+        sent = self.by_id(name, deadline) if isinstance(name, int) else None
+        if may_move and sent and _can_move(sent, latest):
+            return _route(subject, sent, latest, moves=True)
+        if known := _version_named(name, schema, self._history(subject, latest, deadline)):
+            return _route(subject, known, latest, moves=may_move and _can_move(known, latest))
         what = f"The schema with id {name}" if isinstance(name, int) else "The inline schema"
         reason = "binary values are not moved"
         try:
@@ -170,7 +191,7 @@ class Catalog:
             else:
                 # A client's own text gets no generated code.
                 encoder = Encoder(schema, latest.schema, latest.id, compiled=False, foreign=True)
-            if not as_sent:
+            if not is_binary:
                 _refuse_write_rules(subject, latest)
                 return Route(name, latest, encoder)
         except Unmappable as obstacle:
@@ -203,14 +224,31 @@ def _can_move(sent: Registered, latest: Registered) -> bool:
     return _compiled(sent.schema, latest.schema, latest.id) is not None
 
 
-def _route(
-    subject: str, name: int | str, sent: Registered, stored: Registered, latest: Registered
-) -> Route:
+def _may_move(subject: str, is_binary: bool) -> bool:
+    return not (is_binary or subject.endswith("-key"))
+
+
+def _version_named(
+    name: int | str, schema: Schema, versions: list[Registered]
+) -> Registered | None:
+    """Find the version with this id, or the one that an inline schema stands for.
+
+    Of several that differ only in docs and the like, that is the one with the same docs, or else
+    the oldest. A later version therefore never changes the answer.
+    """
+    if isinstance(name, int):
+        return next((version for version in versions if version.id == name), None)
+    alike = [version for version in reversed(versions) if version.schema.shape == schema.shape]
+    return min(alike, key=lambda each: each.schema.annotations != schema.annotations, default=None)
+
+
+def _route(subject: str, sent: Registered, latest: Registered, *, moves: bool = False) -> Route:
     _refuse_write_rules(subject, sent, latest)
+    stored = latest if moves else sent
     encoder = _compiled(sent.schema, stored.schema, stored.id)
     if encoder is None:
         raise UnusableSchema(f"The schema with id {stored.id} is nested too deeply to be used")
-    return Route(name, stored, encoder)
+    return Route(sent.id, stored, encoder)
 
 
 def _refuse_write_rules(subject: str, *versions: Registered) -> None:

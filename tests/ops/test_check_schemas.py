@@ -203,3 +203,17 @@ def test_a_file_that_cannot_be_tried_is_a_problem(site, check, tmp_path, content
     status, (said,) = check("--schema", tmp_path / "next.avsc", *options)
 
     assert status == 1 and said.startswith("problem") and cause in said
+
+
+def test_a_subject_that_the_registry_serves_but_does_not_list_counts(site, tmp_path):
+    class WithAliases(Registry):
+        def _list_subjects(self):
+            return [name for name in super()._list_subjects() if name.endswith("-key")]
+
+    with Broker() as broker, WithAliases() as registry:
+        own = Site(broker, registry, site.issuer)
+        own.topic()
+        broker.create_topic("bare")
+        output = Operator(tmp_path, own.gateway_file()).check().stdout
+
+    assert "all posts get 422: bare\n" in output and "1 of 2 have their schemas" in output

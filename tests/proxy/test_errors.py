@@ -29,7 +29,7 @@ MEMBERS = {
     "a record is a number": ({"records": [1]}, BAD_ENVELOPE),
     "no key schema": ({"key_schema_id": None}, (422, "invalid_content", 42201)),
     "no value schema": ({"value_schema_id": None}, (422, "invalid_content", 42202)),
-    "an id as text": ({"value_schema_id": "2"}, (422, "invalid_content", 42202)),
+    "an id in words": ({"value_schema_id": "two"}, (422, "invalid_content", 42202)),
     "an id with a fraction": ({"value_schema_id": 2.5}, BAD_ENVELOPE),
     "a schema as an object": ({"value_schema_id": None, "value_schema": {}}, BAD_ENVELOPE),
     "an unknown key id": ({"key_schema_id": 999_999}, NO_SCHEMA),

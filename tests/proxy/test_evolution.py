@@ -6,9 +6,10 @@ from decimal import Decimal
 import pytest
 
 from tests.proxy.caller import Caller, entry_codes, record_schema, refusal, v3_record
+from tests.support.gateway import wait_for
 from tests.support.samples import avro_bytes, avro_datum, framed, record_set
 from tests.support.services import Registry
-from tests.support.site import BINARY, Site, pulse
+from tests.support.site import BINARY, Site, key, pulse
 
 V1, V2 = record_schema(a="int"), record_schema(a="int", b=("int", 0))
 
@@ -153,8 +154,29 @@ def test_the_latest_version_is_the_registrys_and_not_the_caches(faulty, faulty_c
 
     assert send() == 200
     faulty.registry.failure = 500, {}
-    assert send() in (502, 50002)
-    assert [m.value() for m in topic.messages()] == [framed(newer_id, avro_bytes(V2, value))]
+    # Only JSON shows whether it fits the last version that the registry has confirmed.
+    assert send() == (200 if source == "v3" else 502)
+    assert {m.value() for m in topic.messages()} == {framed(newer_id, avro_bytes(V2, value))}
+
+
+@pytest.mark.parametrize("unknown_members", ["refuse", "drop"])
+def test_in_an_outage_a_stream_stores_only_what_the_last_version_holds_whole(
+    faulty, make_caller, unknown_members
+):
+    topic = faulty.topic(V1)
+    kafka = {"serialization": {"schema.registry.url": faulty.registry.url}}
+    caller = make_caller(kafka=kafka, topics={"*": {"unknownMembers": unknown_members}})
+    old, new = (v3_record(value={"data": value}) for value in ({"a": 1}, {"a": 2, "b": 3}))
+    new_key = old | {"key": {"data": key() | {"site": "x"}}}
+    assert entry_codes(caller.stream(topic, old)) == [200]
+    newer_id = faulty.registry.register(f"{topic.name}-value", V2)
+    faulty.registry.failure = 500, {}
+
+    assert entry_codes(caller.stream(topic, old, new, new_key, old)) == [200, 50002, 50002, 200]
+
+    faulty.registry.failure = None
+    wait_for(lambda: entry_codes(caller.stream(topic, new)) == [200], "the registry", 10)
+    assert ids(topic) == [topic.value_id] * 3 + [newer_id]
 
 
 def test_what_is_cached_keeps_working_while_the_registry_is_down(faulty, faulty_caller):

@@ -103,16 +103,37 @@ def test_a_topic_without_a_subject_takes_no_borrowed_id(site, caller, topic):
     assert keyless.messages() == []
 
 
-def test_an_old_key_schema_is_mapped_and_given_its_project(site, caller):
+def test_a_key_stays_in_its_version_even_if_the_latest_has_more_fields(site, caller):
     topic = site.topic(key=record_schema(userId="string", sourceId="string"))
-    latest_id = site.registry.register(f"{topic.name}-key", OBSERVATION_KEY)
+    site.registry.register(f"{topic.name}-key", OBSERVATION_KEY)
+    sent = {"userId": "u-1", "sourceId": "s-1"}
 
-    reply = caller.post(topic, topic.batch(pulse(), key={"userId": "u-1", "sourceId": "s-1"}))
+    reply = caller.post(topic, topic.batch(pulse(), key=sent))
 
-    assert reply.json["key_schema_id"] == latest_id
-    assert [avro_datum(OBSERVATION_KEY, m.key())["projectId"] for m in topic.messages()] == [
-        "radar"
-    ]
+    assert (reply.json["key_schema_id"], topic.keys()) == (topic.key_id, [sent])
+
+
+def test_a_key_keeps_its_bytes_when_its_schema_gains_a_doc(site, make_caller):
+    first, second, third = (OBSERVATION_KEY | {"doc": doc} for doc in ("One", "Two", "Three"))
+    topic = site.topic(key=first)
+
+    def stored_ids():
+        caller = make_caller(topics={"*": {"tombstones": True}})
+        before = len(topic.messages())
+        caller.post(topic, topic.batch(None))
+        for inline in (first, OBSERVATION_KEY | {"doc": "Never registered"}):
+            text = json.dumps(inline, indent=1)
+            caller.post(topic, topic.batch(None, key_schema_id=None, key_schema=text))
+        for name in ({"schema_id": topic.key_id}, {"schema_version": 1}):
+            caller.stream(topic, v3_record(key={"data": key()} | name))
+        return [int.from_bytes(message.key()[1:5]) for message in topic.messages()[before:]]
+
+    assert stored_ids() == [topic.key_id] * 5
+    second_id, _ = (site.registry.register(f"{topic.name}-key", each) for each in (second, third))
+    assert stored_ids() == [topic.key_id] * 5
+    assert len({message.key() for message in topic.messages()}) == 1
+    inline = topic.batch(pulse(), key_schema_id=None, key_schema=json.dumps(second))
+    assert make_caller().post(topic, inline).json["key_schema_id"] == second_id
 
 
 def test_a_new_latest_version_is_noticed_without_a_restart(site, make_caller):

@@ -96,12 +96,25 @@ def test_tombstones_are_stored_where_allowed_and_need_no_schema(site, make_calle
 
     caller.post(topic, topic.batch(None, pulse(), None))
     reply = caller.post(topic, topic.batch(None, value_schema_id=None))
-    (entry,) = entries(caller.stream(topic, {"key": {"data": key()}}))
+    (entry,) = entries(caller.stream(topic, v3_record(value={"data": None})))
 
     assert (reply.json["value_schema_id"], "value" in entry) == (None, False)
     assert [m.value() is None for m in topic.messages()] == [True, False, True, True, True]
     assert caller.post(topic, topic.batch(None, key=key("u-2"))).status_code == 403
-    assert entry_codes(caller.stream(other, {"key": {"data": key()}})) == [400]
+    assert entry_codes(caller.stream(other, v3_record(value=None))) == [400]
+
+
+def test_only_an_explicit_null_is_a_tombstone(topic, make_caller):
+    caller = make_caller(topics={"*": {"tombstones": True}})
+    only_key = {"key": {"data": key()}}
+    implied = only_key, only_key | {"value": {}}, only_key | {"value": {"schema_version": 1}}
+
+    batch = caller.post(topic, topic.batch(records=[{"key": key()}]), **CLIENT)
+    streamed = caller.stream(topic, *implied, only_key | {"value": None})
+
+    assert (refusal(batch), entry_codes(streamed)) == (INVALID, [400, 400, 400, 200])
+    assert "it is missing" in batch.json["message"]
+    assert [message.value() for message in topic.messages()] == [None]
 
 
 @pytest.mark.parametrize("tombstones", [True, False])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.proxy.caller import CLIENT, refusal
+from tests.proxy.caller import CLIENT, entry_codes, refusal, v3_record
 from tests.support.samples import avro_datum
 from tests.support.site import key, pulse
 
@@ -54,7 +54,7 @@ def test_every_partition_is_checked_before_anything_is_written(caller, topic, pa
     assert topic.messages() == []
 
 
-@pytest.mark.parametrize("partition", ["1", 1.5, True])
+@pytest.mark.parametrize("partition", ["one", "1.0", 1.5, True])
 def test_a_partition_must_be_an_integer(caller, topic, partition):
     reply = caller.post(topic, topic.batch(records=[record(0, partition=partition)]))
 
@@ -94,3 +94,43 @@ def test_headers_are_stored_with_their_own_records(caller, topic):
     assert caller.post(topic, topic.batch(records=records, comment="hello")).status_code == 200
     stored = [("a", None), ("origin", b"watch")]
     assert [message.headers() for message in topic.messages()] == [stored, stored, None]
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["__value_schema_id", "__key_schema_id", "apicurio.value.globalId", "sluicegate.corrected"],
+)
+@pytest.mark.parametrize("time", [1, "an invalid value"])
+def test_a_header_that_consumers_trust_is_refused(caller, topic, name, time):
+    headers = [{"name": name, "value": "AAAAAAE="}]
+
+    reply = caller.post(topic, topic.batch(records=[record(time, headers=headers)]))
+    streamed = caller.stream(topic, v3_record(headers=headers), **CLIENT)
+
+    assert (refusal(reply), entry_codes(streamed)) == ((422, "invalid_content", 422), [400])
+    assert name in reply.json["message"] and topic.messages() == []
+
+
+def test_each_record_is_stored_with_its_timestamp(caller, topic):
+    sent = [1_700_000_000_123] * 2 + ["1700000000124", "2023-11-14T22:13:20.125Z"]
+    records = [record(at, timestamp=timestamp) for at, timestamp in enumerate(sent)]
+
+    assert caller.post(topic, topic.batch(records=records)).status_code == 200
+    stored = [message.timestamp()[1] - 1_700_000_000_000 for message in topic.messages()]
+    assert stored == [123, 123, 124, 125]
+
+
+@pytest.mark.parametrize("timestamp", [0, -1, 10**18, "soon", "NaN", "1e9999999", 1.5, True])
+def test_a_timestamp_that_cannot_be_stored_is_refused(caller, topic, timestamp):
+    reply = caller.post(topic, topic.batch(records=[record(1, timestamp=timestamp)]))
+
+    assert refusal(reply) == (422, "invalid_content", 422)
+    assert "timestamp" in reply.json["message"]
+
+
+def test_ids_and_partitions_may_be_text(caller, topic):
+    ids = {"key_schema_id": str(topic.key_id), "value_schema_id": str(topic.value_id)}
+
+    caller.post(topic, topic.batch(records=[record(0, partition="2")], **ids))
+
+    assert places(topic) == {0: (2, 0)}

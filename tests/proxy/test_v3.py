@@ -47,6 +47,9 @@ FAULTS = {
     "header not base64": ({"headers": [{"name": "a", "value": "private!"}]}, 400),
     "header without a name": ({"headers": [{"value": "AA=="}]}, 400),
     "NUL in a header's name": ({"headers": [{"name": "a\0b"}]}, 400),
+    "version zero": (value(schema_version=0), 400),
+    "unknown member of a value": (value(schemaId=1), 400),
+    "timestamp in milliseconds": ({"timestamp": 1_700_000_000_000}, 400),
     "timestamp in words": ({"timestamp": "private"}, 400),
     "timestamp without a zone": ({"timestamp": "2024-01-02T03:04:05"}, 400),
     "timestamp before 1970": ({"timestamp": "1969-12-31T23:59:59Z"}, 400),
@@ -245,3 +248,40 @@ def test_a_stream_ends_after_a_day(site, make_client, topic, monkeypatch):
 
     assert entry_codes(reply) == [200, 408]
     assert topic.values() == [pulse()]
+
+
+def test_an_unknown_member_is_refused_by_its_name(caller, topic):
+    (entry,) = entries(caller.stream(topic, v3_record(partition=3)))
+
+    assert (entry["error_code"], topic.messages()) == (400, [])
+    assert "`partition`" in entry["message"]
+
+
+@pytest.mark.parametrize("version", [-1, "-1", "1"])
+@pytest.mark.parametrize("timestamp", [1_700_000_000.123, "1700000000.123"])
+def test_confluents_other_spellings_are_taken(caller, topic, version, timestamp):
+    record = value(schema_version=version) | {"partition_id": "3", "timestamp": timestamp}
+    record["key"] = {"data": key(), "schema_id": str(topic.key_id)}
+
+    (entry,) = entries(caller.stream(topic, record))
+
+    assert (entry["partition_id"], entry["timestamp"]) == (3, "2023-11-14T22:13:20.123Z")
+    assert topic.values() == [pulse()]
+
+
+def test_the_cluster_and_a_topic_are_described(caller, topic):
+    (listed,) = caller.get("/v3/clusters").json["data"]
+    path = f"/v3/clusters/{listed['cluster_id']}"
+
+    assert caller.get(path).json == listed
+    assert caller.get(f"{path}/topics/{topic.name}").json == {
+        "kind": "KafkaTopic",
+        "metadata": {"resource_name": f"crn:///kafka=memory/topic={topic.name}"},
+        "cluster_id": "memory",
+        "topic_name": topic.name,
+        "is_internal": False,
+        "partitions_count": 4,
+        "replication_factor": 1,
+    }
+    absent = f"{path}/topics/absent", f"{path}x", f"{path}x/topics/{topic.name}"
+    assert [caller.get(each).status_code for each in absent] == [404] * 3

@@ -1,22 +1,25 @@
-"""Whatever a later version of a schema changes, Java's Avro reads back what was sent.
+"""Whatever a later version of a schema changes, consumers read back what was sent.
 
-Each draw is a topic whose subject has an old and a new version. Records in the old version come
-through every source, and are read under the schema id with which they were stored.
+Each draw is a topic whose subjects have an old and a new version. Records in the old version come
+through every source. Java's Avro reads them under the schema id with which they were stored, and
+so does Confluent's Python deserializer, with its defaults.
 """
 
+import io
 import json
 import random
 from collections import Counter
 from dataclasses import dataclass, field
 
 import pytest
+from confluent_kafka.serialization import MessageField, SerializationContext
 
 from tests.codec.evolution import draw_versions
 from tests.codec.support import enum
 from tests.java.oracles import avro_meanings
 from tests.ops.operator import Operator, new_quarantine
 from tests.support.samples import Sampler, avro_datum, record_set, standard_bytes
-from tests.support.site import BINARY, key
+from tests.support.site import BINARY, OBSERVATION_KEY, key
 
 DRAWS = 150
 RECORDS = 4
@@ -62,6 +65,7 @@ def make_draw(site, seed):
     schemas = {topic.value_id: topic.value_schema}
     for schema in [mended] * has_mended_version + [with_status(new, "OK", "NEW")]:
         schemas[site.registry.register(f"{topic.name}-value", json.dumps(schema))] = schema
+    site.registry.register(f"{topic.name}-key", OBSERVATION_KEY | {"doc": "A later version."})
     sampler = PlainSampler(old, seed, extreme=False)
     values = [sampler.sample()[0] for _ in range(RECORDS)]
     return Draw(seed, topic, mended, has_mended_version, schemas, values)
@@ -96,7 +100,10 @@ def post_through_every_source(site, client, draw):
         body = record_set(values, source=source, project="radar", user="u-1")
         post(source, f"topics/{topic.name}", body, BINARY)
     lines = [
-        {"key": {"data": key(source="v3")}, "value": {"schema_id": topic.value_id, "data": value}}
+        {
+            "key": {"schema_id": topic.key_id, "data": key(source="v3")},
+            "value": {"schema_id": topic.value_id, "data": value},
+        }
         for value in draw.sent_by("v3")
     ]
     post("v3", f"v3/clusters/c/topics/{topic.name}/records", "".join(map(json.dumps, lines)))
@@ -138,6 +145,41 @@ def read_back(draws):
     return seen
 
 
+def equals(stored, sent):
+    """Like `holds`, for Python's values. A float that became a double keeps its sent digits."""
+    if isinstance(sent, dict) and isinstance(stored, dict):
+        return all(name in stored and equals(stored[name], part) for name, part in sent.items())
+    if isinstance(sent, list) and isinstance(stored, list):
+        return len(stored) == len(sent) and all(map(equals, stored, sent))
+    return stored == (pytest.approx(sent, rel=1e-7) if isinstance(sent, float) else sent)
+
+
+def read_as_confluent_does(site, draws):
+    """Note what is read differently than it was meant, and return the number of records."""
+    fastavro = pytest.importorskip("fastavro")
+    from confluent_kafka.schema_registry import SchemaRegistryClient
+    from confluent_kafka.schema_registry.avro import AvroDeserializer
+
+    deserialize, count = AvroDeserializer(SchemaRegistryClient({"url": site.registry.url})), 0
+    for draw in draws:
+        unread = {source: draw.sent_by(source) for source in (*POSTED, *REPLAYED)}
+        for message in draw.topic.messages():
+            stored_key, stored = (
+                deserialize(data, SerializationContext(draw.topic.name, side, message.headers()))
+                for data, side in (
+                    (message.key(), MessageField.KEY),
+                    (message.value(), MessageField.VALUE),
+                )
+            )
+            source, count = stored_key["sourceId"], count + 1
+            sent = io.BytesIO(standard_bytes(draw.mended, unread[source].pop(0)))
+            if not equals(stored, fastavro.schemaless_reader(sent, draw.mended)):
+                draw.problems.append(f"{source} changes a value for Confluent's deserializer")
+            if message.key()[1:5] != draw.topic.key_id.to_bytes(4) or stored_key["userId"] != "u-1":
+                draw.problems.append(f"{source} changes a key")
+    return count
+
+
 @pytest.mark.external
 def test_every_source_stores_what_was_sent_whatever_the_next_version_changes(
     site, make_client, tmp_path
@@ -151,6 +193,7 @@ def test_every_source_stores_what_was_sent_whatever_the_next_version_changes(
     Operator(tmp_path, site.gateway_file(quarantine=quarantine)).quarantine("replay")
     seen = read_back(draws)
 
+    assert read_as_confluent_does(site, draws) == seen.total()
     assert {draw.seed: sorted(set(draw.problems)) for draw in draws if draw.problems} == {}
     # The draws must have both harmless moves and records that stay in an older version.
     for source in ("json", "v3", *REPLAYED):

@@ -16,7 +16,12 @@ T = TypeVar("T")
 
 BOM = b"\xef\xbb\xbf"
 NULL = Raw(b"null")
+#: Stands for a value that the record does not have at all.
+ABSENT = Raw()
 Int32 = Annotated[int, Meta(ge=-(2**31), lt=2**31)]
+#: Confluent's proxy also takes ids and partitions as text.
+_INTEGER_TEXT = r"\A[+-]?[0-9]{1,10}\Z"
+IntegerText = Annotated[str, Meta(pattern=_INTEGER_TEXT)]
 
 _max_records: ContextVar[tuple["count[int]", int]] = ContextVar("max_records")
 _members_seen: ContextVar["count[int]"] = ContextVar("members_seen")
@@ -32,8 +37,9 @@ class Header(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
 
 class SentRecord(msgspec.Struct, omit_defaults=True, gc=False):
     key: Raw = NULL
-    value: Raw = NULL
-    partition: Int32 | None = None
+    value: Raw = ABSENT
+    partition: Int32 | IntegerText | None = None
+    timestamp: int | str | None = None
     headers: list[Header] | None = None
 
     def __post_init__(self) -> None:
@@ -53,6 +59,8 @@ class Envelope(msgspec.Struct):
     def schema_of(self, side: str) -> int | str | None:
         """Return the id of the "key" or "value" schema if that is a number, or else its text."""
         schema_id = getattr(self, f"{side}_schema_id")
+        if isinstance(schema_id, str) and re.match(_INTEGER_TEXT, schema_id):
+            return int(schema_id)
         if isinstance(schema_id, int | float):
             if schema_id != int(schema_id):
                 raise InvalidEnvelope(f"{side}_schema_id is not a whole number")
@@ -61,6 +69,11 @@ class Envelope(msgspec.Struct):
             return msgspec.json.Decoder(str | None).decode(getattr(self, f"{side}_schema"))
         except msgspec.DecodeError:
             raise InvalidEnvelope(f"{side}_schema must be the schema as a JSON string") from None
+
+
+def integer(sent: int | str | None) -> int | None:
+    """Convert a member of the type `Int32 | IntegerText | None`."""
+    return None if sent is None else int(sent)
 
 
 def too_many_records(max_records: int) -> TooLarge:
@@ -89,8 +102,8 @@ def _decode(body: bytes, type_: type[T], max_records: int) -> T:
         _refuse_losses(body, request)
     except msgspec.ValidationError as error:
         # msgspec's message is safe to show. Keys and values are not decoded, so it names only types
-        # and the envelope's own members.
-        raise InvalidEnvelope(f"The body is not a produce request: {error}") from None
+        # and the members around them.
+        raise InvalidEnvelope(f"The body is not a produce request: {error!s:.200}") from None
     except RecursionError:
         raise InvalidEnvelope(f"The body has more than {MAX_DEPTH} levels of nesting") from None
     except UnicodeDecodeError:
@@ -151,8 +164,7 @@ def _refuse_losses(text: bytes | Raw, decoded: object) -> None:
             is_field = name.text in decoded.__struct_fields__
             if is_field and known.setdefault(name.text, member) is not member:
                 raise InvalidEnvelope(f"The body has more than one member named {name.text}")
-        for field in ("value", "data") if len(members) > len(known) else ():
-            if field not in known and getattr(decoded, field, b"") in (None, NULL):
-                raise InvalidEnvelope(f"An object of the body has an unknown member and no {field}")
+        if len(members) > len(known) and "value" in set(decoded.__struct_fields__) - known.keys():
+            raise InvalidEnvelope("An object of the body has an unknown member and no value")
         for field, member in known.items():
             _refuse_losses(member, getattr(decoded, field))

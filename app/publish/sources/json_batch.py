@@ -3,9 +3,10 @@
 from functools import partial
 from itertools import groupby
 
-from app.codec.json.envelope import BOM, NULL, read_envelope
+from app.codec.json.envelope import BOM, NULL, integer, read_envelope
 from app.codec.json.slices import sliced
 from app.publish.model import Batch, Group, SlicedBatch
+from app.publish.sources.timestamps import timestamp_ms
 
 
 def decode_json_batch(body: bytes, partition: int | None, max_records: int) -> Batch | SlicedBatch:
@@ -20,9 +21,16 @@ def _parse(body: bytes, partition: int | None, max_records: int) -> Batch:
     envelope = read_envelope(body, max_records)
     entries = envelope.records
     groups = [
-        Group(None if key == NULL else key, len(list(same)), chosen, headers)
-        for (key, chosen, headers), same in groupby(
-            (e.key, e.partition, e.headers) for e in entries
+        Group(
+            None if key == NULL else key,
+            len(list(same)),
+            integer(chosen),
+            headers,
+            # Strimzi's bridge takes a timestamp here, in milliseconds.
+            timestamp_ms(timestamp, unit_ms=1),
+        )
+        for (key, chosen, headers, timestamp), same in groupby(
+            (e.key, e.partition, e.headers, e.timestamp) for e in entries
         )
     ]
     key_schema, value_schema = envelope.schema_of("key"), envelope.schema_of("value")
