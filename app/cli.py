@@ -32,6 +32,7 @@ class LazyCommand(click.Command):
 
 
 _OPERATOR_COMMANDS = (
+    LazyCommand("audit", "app.audit", "Show who blocked, erased, discarded or corrected."),
     LazyCommand("block", "app.blocks.cli", "Stop a sender on every gateway."),
     LazyCommand("check", "app.check.cli", "Try the settings, Kafka, schemas and key sources."),
     LazyCommand("console", "app.console.cli", "Serve a web page of participants' uploads."),
@@ -68,7 +69,9 @@ def one_line_failures() -> Iterator[None]:
         yield
     except Exception as error:
         if isinstance(error, _expected_failures()):
-            raise click.ClickException(printable(str(error))) from None
+            # A failure of a shared topic can also name the rights that are missing.
+            text = getattr(error, "with_advice", str(error))
+            raise click.ClickException(printable(text)) from None
         raise
 
 
@@ -81,7 +84,6 @@ def _expected_failures() -> tuple[type[Exception], ...]:
     from app.quarantine.replay import Interrupted
     from workers.messages import PoolError, PoolStartError
     from workers.topics.shared import SharedTopicError
-    from workers.topics.trimming import TrimError
 
-    of_kafka = (Interrupted, PoolError, PoolStartError, SharedTopicError, TrimError)
+    of_kafka = (Interrupted, PoolError, PoolStartError, SharedTopicError)
     return (BadCorrection, BlockNotChanged, CheckFailed, ConfigError, *of_kafka)

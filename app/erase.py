@@ -1,103 +1,170 @@
 """The command that removes one participant from everything that Sluicegate itself keeps."""
 
+import math
 import sys
-from datetime import UTC, datetime
+import time
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import click
 
-from app.activity.erase import erase_activity
+from app.activity.erase import SETTLE_S, UserActivity
+from app.activity.search import SEEN_IN
+from app.audit import Action, by_option, confirm, reason_option, record_action
+from app.blocks.format import digest_of
+from app.blocks.store import mark_erased, read_blocks
 from app.cli import one_line_failures
 from app.config import Settings, load_settings
-from app.pool import command_config, own_pool
-from app.quarantine.backlog import Selection
-from app.quarantine.cli import BYTES_MAY_STAY
-from app.quarantine.store import Purged, QuarantineWriter, read_backlog
-from app.terminal import config_argument, printable
-
-_NOT_TOUCHED = (
-    "Not touched: the records in the data topics, blocks, the gateways' logs, exported files and "
-    "backups. Unless the user is blocked, their next post is recorded again."
-)
+from app.pool import command_config
+from app.quarantine.backlog import Backlog, Selection
+from app.quarantine.store import QuarantineWriter
+from app.terminal import config_argument, one_text, printable, show_progress, utc_text
+from workers.topics.admin import Admin
+from workers.topics.compaction import COMPACTION_ADVICE, seconds_until_gone
+from workers.topics.shared import ACTIVITY, QUARANTINE
 
 
 @click.command("erase")
 @config_argument
-@click.option("--user", required=True, help="The participant's userId.")
+@click.option(
+    "--user", required=True, multiple=True, callback=one_text, help="The participant's userId."
+)
 @click.option("--issuer", help="For another provider's user: its issuer. --user is the subject.")
+@reason_option
+@by_option
 @click.option("--yes", is_flag=True, help="Do not ask first.")
-def erase(config: Path | None, user: str, issuer: str | None, yes: bool) -> None:
+def erase(
+    config: Path | None, user: str, issuer: str | None, reason: str | None, by: str, yes: bool
+) -> None:
     """Remove one participant from quarantine and from the recorded activity.
 
     Exits with 1 if anything of theirs may be left there.
     """
-    if not user:
-        raise click.UsageError("--user is empty.")
-    chosen = Selection(user=user, provider=issuer)
-    settings = load_settings(config)
-    if not yes:
-        entries = sum(map(chosen.has, read_backlog(settings))) if settings.quarantine.topic else 0
-        rows = erase_activity(command_config(settings), user, issuer, dry_run=True).rows
-        found = f"{user!r} has quarantine entries: {entries}, activity rows: {rows}"
-        question = f"{found}. There is no other copy of them. Erase them?"
-        click.confirm(printable(question), abort=True, err=True)
-    is_complete = True
-    # If erasing fails in one topic, the participant is still erased from the other.
-    for step in (_erase_quarantine, _erase_activity):
+    with closing(_Erasure(load_settings(config), user, issuer)) as erasure:
+        if not yes:
+            reason = confirm(f"{erasure.preview()}. There is no other copy. Erase them?", reason)
+        erasure.run(by, reason)
+    click.echo("Not touched: the data topics, blocks, the gateways' logs, exports and backups.")
+    sys.exit(0 if erasure.is_complete else 1)
+
+
+class _Erasure:
+    def __init__(self, settings: Settings, user: str, issuer: str | None) -> None:
+        self._settings = settings
+        self._config = command_config(settings)
+        self._user, self._issuer = user, issuer
+        self._chosen = Selection(user=user, provider=issuer)
+        self._activity = UserActivity(self._config, user, issuer)
+        self._listed_topics: set[str] = set()
+        self._entries: set[bytes] = set()
+        self._failed_steps: set[str] = set()
+        self._was_erased = self._is_blocked = False
+        self.is_complete = True
+
+    def close(self) -> None:
+        self._activity.close()
+
+    def preview(self) -> str:
+        with closing(Backlog(self._settings, show_progress)) as backlog:
+            entries = sum(map(self._chosen.has, backlog))
+        self._activity.read()
+        rows = len(self._activity.rows)
+        return f"{self._user!r} has quarantine entries: {entries}, activity rows: {rows}"
+
+    def run(self, by: str, reason: str | None) -> None:
+        """Sweep twice, since gateways may still be writing what came just before the first."""
+        with self._step("record"):
+            self._record(by, reason)
+        settled_at = time.monotonic() + SETTLE_S
+        self._sweep(is_last=False)
+        show_progress("Waiting for the gateways")
+        time.sleep(max(0, settled_at - time.monotonic()))
+        show_progress("")
+        self._sweep(is_last=True)
+        if self._failed_steps:
+            return
+        if self._entries or self._activity.rows:
+            if not self._is_blocked:
+                click.echo("The user is not blocked, so whatever they send from now on is taken.")
+        elif self._was_erased:
+            click.echo("This id was erased before, and Sluicegate has not seen it since.")
+        else:
+            click.echo(f"Sluicegate has never seen this user, {SEEN_IN}. Check the id.")
+
+    @contextmanager
+    def _step(self, name: str) -> Iterator[None]:
+        """If one topic fails, the participant is still erased from the others."""
         try:
             with one_line_failures():
-                is_complete &= step(settings, chosen)
+                yield
         except click.ClickException as failure:
-            failure.show()
-            is_complete = False
-    click.echo(_NOT_TOUCHED)
-    sys.exit(0 if is_complete else 1)
+            if name not in self._failed_steps:
+                failure.show()
+            self._failed_steps.add(name)
+            self.is_complete = False
 
+    def _record(self, by: str, reason: str | None) -> None:
+        for block in read_blocks(self._config):
+            if (block.kind, block.id, block.cutoff) == ("user", self._user, math.inf):
+                self._is_blocked, reason = True, reason or block.reason
+        self._was_erased = mark_erased(self._config, self._user, self._issuer)
+        record_action(self._config, Action("erase", f"user {digest_of(self._user)}", by, reason))
 
-def _erase_quarantine(settings: Settings, chosen: Selection) -> bool:
-    if settings.quarantine.topic is None:
-        click.echo("Quarantine is off.")
-        return True
-    found, unreadable = [], 0
-    for held in read_backlog(settings):
-        if chosen.has(held):
-            found.append(held.stored._replace(key=None, value=None))
-        unreadable += held.defect is not None
-    with own_pool(command_config(settings)) as pool:
-        writer = QuarantineWriter(settings, pool)
-        writer.mark(found)
-        click.echo(f"Quarantine entries erased: {len(found)}.")
-        purged = writer.purge(everywhere=True)
-    notes = {
-        Purged.FILES: "Their bytes leave Kafka's disks at its next retention check, which with the "
-        "default log.retention.check.interval.ms and file.delete.delay.ms is within 6 minutes.",
-        Purged.RECORDS_ONLY: f"{BYTES_MAY_STAY} Then erase again.",
-        Purged.UNSUPPORTED: "The embedded broker has their bytes in memory until it stops.",
-    }
-    if purged in notes:
-        click.echo(notes[purged])
-    if unreadable:
-        click.echo(
-            f"Left, since nobody can tell whose they are: {unreadable}. See quarantine list."
-        )
-    return not unreadable and purged is not Purged.RECORDS_ONLY
+    def _sweep(self, *, is_last: bool) -> None:
+        with self._step("quarantine"), closing(Backlog(self._settings, show_progress)) as backlog:
+            found, unreadable = [], 0
+            for held in backlog:
+                if self._chosen.has(held):
+                    found.append(held.place)
+                else:
+                    unreadable += held.defect is not None
+            # A migration that was interrupted may have left a copy of an entry that is removed.
+            QuarantineWriter(self._config).remove(found + backlog.stale_copies())
+            self._entries.update(place.key for place in found)
+            if is_last:
+                self._report_quarantine(backlog, unreadable)
+        with self._step("activity"):
+            self._activity.read()
+            # Only the activity knows these, so they are printed before it is removed.
+            if topics := sorted(self._activity.data_topics - self._listed_topics):
+                self._listed_topics.update(topics)
+                click.echo(f"Data topics that hold their records, {SEEN_IN}: {', '.join(topics)}.")
+            self._activity.remove()
+            if is_last:
+                self._report("Activity rows", len(self._activity.rows), ACTIVITY.name)
+                self._report_left(self._activity.unreadable, "since another version wrote them")
 
+    def _report_quarantine(self, backlog: Backlog, unreadable: int) -> None:
+        if kept := sum(map(self._chosen.has, backlog.all_in_old_topic())):
+            self._fall_short(
+                f"Quarantine entries removed: {len(self._entries)}. The bytes of {kept} stay in "
+                f"{backlog.old_topic}. Run `quarantine migrate`, and then delete that topic."
+            )
+        else:
+            self._report("Quarantine entries", len(self._entries), QUARANTINE.name)
+        self._report_left(unreadable, "since nobody can tell whose they are (see quarantine list)")
 
-def _erase_activity(settings: Settings, chosen: Selection) -> bool:
-    assert chosen.user
-    erased = erase_activity(command_config(settings), chosen.user, chosen.provider)
-    click.echo(f"Activity rows erased: {erased.rows}.")
-    if erased.gone_by_epoch_s is None:
-        click.echo(
-            "When their bytes leave Kafka's disks is not known: the activity topic does not show "
-            "that it is compacted within a max.compaction.lag.ms."
-        )
-    elif erased.rows:
-        moment = datetime.fromtimestamp(erased.gone_by_epoch_s, UTC)
-        click.echo(
-            f"Their bytes will have left Kafka's disks by {moment:%Y-%m-%d %H:%M} UTC, if a "
-            "gateway runs until then."
-        )
-    if erased.unreadable:
-        click.echo(f"Left, since another version wrote them: {erased.unreadable}.")
-    return not erased.unreadable
+    def _report(self, what: str, count: int, topic: str) -> None:
+        """The time also holds for what was removed earlier, such as entries that were replayed."""
+        admin = Admin(self._config)
+        if topic not in admin.topic_names(topic):
+            click.echo(f"{what}: none.")
+        elif admin.is_mock:
+            click.echo(f"{what} erased: {count}. The embedded broker forgets them when it stops.")
+        elif (wait_s := seconds_until_gone(admin.settings(topic))) is None:
+            text = f"{what} removed: {count}. Their bytes may stay in {topic} for ever."
+            self._fall_short(f"{text} {COMPACTION_ADVICE}")
+        else:
+            click.echo(
+                f"{what} erased: {count}. Their bytes will have left Kafka's disks by "
+                f"{utc_text(time.time() + wait_s)}, if a gateway runs until then."
+            )
+
+    def _report_left(self, count: int, why: str) -> None:
+        if count:
+            self._fall_short(f"Left, {why}: {count}.")
+
+    def _fall_short(self, text: str) -> None:
+        click.echo(printable(text))
+        self.is_complete = False

@@ -13,7 +13,7 @@ from app.pool import lazy_pool
 from app.publish.kafka import Kafka
 from app.publish.permissions import Permissions
 from app.publish.pipeline import Observer, Pipeline
-from app.publish.rules import KafkaLimits, QuarantineKeepsEntries, Rule
+from app.publish.rules import KafkaLimits, Rule
 from app.publish.topics import Topics
 from app.quotas import Buckets, WithinQuota
 from app.registry.catalog import Catalog
@@ -53,10 +53,12 @@ def build_pipeline(
     buckets: Buckets | None = None,
 ) -> Pipeline:
     """The routes and the replay command both get their pipeline here."""
-    topics = Topics(kafka, settings.quarantine.topic)
-    rules = build_rules(settings, topics, blocks or BlockList(kafka), buckets or Buckets())
+    topics = Topics(kafka, settings.quarantine.old_topic)
+    blocks = blocks or BlockList(kafka)
+    rules = build_rules(settings, topics, blocks, buckets or Buckets())
     if settings.records_activity:
-        counting = partial(count_outcome, kafka.count_activity, settings.server.rehearsal)
+        is_rehearsal = settings.server.rehearsal
+        counting = partial(count_outcome, kafka.count_activity, blocks.may_be_erased, is_rehearsal)
         observers = [*observers, counting]
     return Pipeline(settings, Catalog(settings.registry), topics, kafka, rules, observers)
 
@@ -69,7 +71,6 @@ def build_rules(
     return [
         Permissions(),
         NotBlocked(blocks, topics),
-        QuarantineKeepsEntries(settings.quarantine, topics),
         KafkaLimits(topics, max_batch_bytes),
         # It comes last, so that no batch which is refused uses up any quota.
         WithinQuota(settings.quotas, buckets),

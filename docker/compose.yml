@@ -113,10 +113,9 @@ services:
       kafka: {condition: service_healthy}
     entrypoint: [sh, -ec]
     command:
-      - |
-        create="/opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092 --create --if-not-exists"
-        $$create --topic heart_rate --partitions 3
-        $$create --topic sluicegate_quarantine --partitions 1 --config retention.ms=-1
+      - >-
+        /opt/kafka/bin/kafka-topics.sh --bootstrap-server kafka:9092 --create --if-not-exists
+        --topic heart_rate --partitions 3
 
   schemas:
     <<: *locked-down

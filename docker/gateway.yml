@@ -14,8 +14,5 @@ kafka:
   serialization:
     schema.registry.url: http://schema-registry:8081
 
-quarantine:
-  topic: sluicegate_quarantine
-
 console:
   address: 0.0.0.0:8091

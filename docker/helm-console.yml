@@ -17,7 +17,6 @@ service:
 extraEnvVars:
   - {name: SLUICEGATE_COMMAND, value: console}
   - {name: CONSOLE_ADDRESS, value: "0.0.0.0:8091"}
-  - {name: QUARANTINE_TOPIC, value: sluicegate_quarantine}
   # The copy of a large study's activity does not fit in /dev/shm.
   - {name: TMPDIR, value: /var/tmp}
 

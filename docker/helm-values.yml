@@ -1,9 +1,6 @@
 # Runs Sluicegate under RADAR-base's radar-gateway chart (1.8.2). Apply kubernetes.yml first, give
 # this file before your own values, and name the image that you pushed: see docs/deployment.md.
-# Helm does not merge lists. If your values set one of the two below, copy its entries there.
-
-extraEnvVars:
-  - {name: QUARANTINE_TOPIC, value: sluicegate_quarantine}
+# Helm does not merge lists. If your values set the one below, copy its entries there.
 
 networkpolicy:
   ingress:

@@ -1,20 +1,5 @@
 # What helm-values.yml needs and the radar-gateway chart has no template for. Apply it first, in
 # the gateway's namespace. The names are those of a standard RADAR-base installation.
-apiVersion: kafka.strimzi.io/v1beta2
-kind: KafkaTopic
-metadata:
-  name: sluicegate-quarantine
-  labels:
-    strimzi.io/cluster: radar-kafka
-spec:
-  topicName: sluicegate_quarantine
-  partitions: 1
-  # An entry is the only copy of its record, so Kafka must never delete it.
-  config:
-    cleanup.policy: delete
-    retention.ms: -1
-    retention.bytes: -1
----
 apiVersion: monitoring.coreos.com/v1
 kind: PodMonitor
 metadata:

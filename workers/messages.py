@@ -55,9 +55,9 @@ class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
     headers: list[tuple[str, bytes | None]] | None = None
     #: Zero means now.
     timestamp_ms: int = 0
-    #: What the client sent for a run of one record, if the value is different on each attempt.
-    #: A quarantine entry holds its time of arrival, for example.
-    sent_value: bytes | None = None
+    #: A digest of what the client sent, for a quarantine entry. Its own key and value are different
+    #: on each attempt, so this is what shows that a resend repeats it.
+    sent_digest: bytes | None = None
 
 
 class IdempotencyKey(msgspec.Struct, frozen=True, array_like=True):
@@ -110,6 +110,10 @@ class ListTopics(msgspec.Struct, frozen=True, tag=True, array_like=True):
 
 class GetLimits(msgspec.Struct, frozen=True, tag=True, array_like=True):
     topic: str
+
+
+class GetQuarantine(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    pass
 
 
 class Delivered(msgspec.Struct, frozen=True, tag=True, array_like=True):
@@ -165,11 +169,16 @@ class TopicLimits(msgspec.Struct, frozen=True, tag=True, array_like=True):
     #: How far a timestamp may be from the broker's clock.
     max_behind_ms: int = NO_LIMIT
     max_ahead_ms: int = NO_LIMIT
-    #: When Kafka deletes old records. -1 means never.
-    retention_ms: int = -1
-    retention_bytes: int = -1
     #: False if the cluster will not show the topic's settings, so that the above are guesses.
     known: bool = True
+
+
+class Quarantine(msgspec.Struct, frozen=True, tag=True, array_like=True):
+    """Whether the quarantine topic can hold entries."""
+
+    partitions: int
+    #: Why it cannot, if it cannot.
+    obstacle: str | None = None
 
 
 class Cause(StrEnum):
@@ -230,8 +239,8 @@ class PoolError(Exception):
         return self.failure.message
 
 
-Request: TypeAlias = Produce | LookUp | GetBlocks | ListTopics | GetLimits
-Reply: TypeAlias = Delivered | NotFound | Blocks | Cluster | TopicLimits | Failed
+Request: TypeAlias = Produce | LookUp | GetBlocks | ListTopics | GetLimits | GetQuarantine
+Reply: TypeAlias = Delivered | NotFound | Blocks | Cluster | TopicLimits | Quarantine | Failed
 Respond: TypeAlias = Callable[[Delivered | Failed], None]
 
 encode = msgspec.msgpack.Encoder().encode

@@ -29,9 +29,16 @@ _MAX_OWN_KEYS = 32
 
 
 def count_outcome(
-    count: Callable[[Sequence[Increment]], None], is_rehearsal: bool, outcome: Outcome
+    count: Callable[[Sequence[Increment]], None],
+    may_be_erased: Callable[[str, str], bool],
+    is_rehearsal: bool,
+    outcome: Outcome,
 ) -> None:
-    if found := increments(outcome, is_rehearsal, time.time_ns() // 1_000_000):
+    found = increments(outcome, is_rehearsal, time.time_ns() // 1_000_000)
+    if outcome.refusal:
+        # An erased participant's phone goes on trying, and that must not bring them back.
+        found = [each for each in found if not may_be_erased(each[0].user, each[0].issuer)]
+    if found:
         count(found)
 
 

@@ -1,6 +1,5 @@
 """The holder of a verified token."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -47,6 +46,10 @@ class Sender:
     def default_project(self) -> str | None:
         return self.grants.default_project
 
+    @property
+    def is_participant(self) -> bool:
+        return bool(self.grants.participant_projects) and not self.is_client
+
     def quota_for(self, topic: str) -> Quota | None:
         """Return the quota of the first rule that grants this topic and sets one."""
         return self.rules.quota(topic) if self.rules else None
@@ -81,9 +84,3 @@ class Sender:
     def as_participant_of(self, project: str) -> "Sender":
         projects = tuple(dict.fromkeys((*self.grants.participant_projects, project)))
         return replace(self, grants=replace(self.grants, participant_projects=projects))
-
-
-#: The sender of replayed records. It has no rules, as their keys were authorized when first sent.
-OPERATOR = Sender(
-    "operator", math.inf, Grants(has_write_scope=True, unrestricted=True), is_replay=True
-)

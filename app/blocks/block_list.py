@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection
 
 from app.auth.sender import Sender
-from app.blocks.format import KINDS, read_block, read_key
+from app.blocks.format import KINDS, erased_key, read_block, read_key
 from app.codec.binary.stored_key import StoredKey
 from app.errors import Reason, Refused, Unavailable
 from app.overload.deadline import Deadline
@@ -40,6 +40,7 @@ class BlockList:
         self._source = source
         #: For each kind and id, the time before which its tokens are stopped.
         self.cutoffs: dict[str, dict[str, float]] = {kind: {} for kind in KINDS}
+        self._erased: set[bytes] = set()
         self._trusted_until = _NEVER
         self._error: str | None = None
         self._is_watching = False
@@ -72,6 +73,7 @@ class BlockList:
                 if named := read_key(key):
                     cutoffs[named[0]][named[1]] = read_block(*named, value).cutoff
             self.cutoffs = cutoffs
+            self._erased = {key for key in blocks.records if not read_key(key)}
         if blocks.confirmed_at is not None:
             self._trusted_until = blocks.confirmed_at + MAX_AGE_S
             age_s = time.monotonic() - blocks.confirmed_at
@@ -82,6 +84,11 @@ class BlockList:
         with self._changed:
             self._error = error
             self._changed.notify_all()
+
+    def may_be_erased(self, user: str, issuer: str) -> bool:
+        """Without a current list, anybody may have been."""
+        is_erased = bool(self._erased) and erased_key(user, issuer) in self._erased
+        return is_erased or not self.is_current()
 
     def check_token(self, sender: Sender) -> None:
         """Raise if the copy at hand stops this token. It never waits."""

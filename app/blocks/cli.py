@@ -3,42 +3,27 @@
 import json
 import math
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from collections.abc import Callable
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import click
 
-from app.blocks.format import KINDS, Block
+from app.activity.search import SEEN_IN, is_recorded
+from app.audit import Action, by_option, reason_option, record_action
+from app.blocks.format import KINDS, Block, digest_of
 from app.blocks.store import add_block, read_blocks, remove_block
 from app.config import load_settings
 from app.pool import command_config
-from app.terminal import config_argument, printable
-from workers.messages import PoolConfig
-from workers.topics.shared import RIGHTS, SharedTopicError
+from app.terminal import config_argument, one_text, printable, utc_text
 
-_MAX_TEXT_CHARS = 1000
-_LAST_SECOND_OF_9999 = 253_402_300_799
 _HELP = {
     "user": "A token's subject, or a key's userId.",
     "source": "One of a token's sources, or a key's sourceId.",
     "project": "One of a token's projects, or a key's projectId.",
     "client": "The application to which a token was issued.",
 }
-
-
-def _text(_context: click.Context, _option: click.Parameter, given: tuple[str, ...]) -> str | None:
-    # click would keep only the last of several, and the operator would believe all were blocked.
-    if len(given) > 1:
-        raise click.BadParameter("give it once")
-    for text in given:
-        if not text.strip() or len(text) > _MAX_TEXT_CHARS:
-            raise click.BadParameter(f"it must have 1 to {_MAX_TEXT_CHARS} characters")
-        if any("\ud800" <= char <= "\udfff" for char in text):
-            raise click.BadParameter("it is not UTF-8")
-    return given[0] if given else None
 
 
 def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -61,7 +46,7 @@ def _time(_context: click.Context, _option: click.Parameter, text: str | None) -
 def _id_options(command: Callable[..., None]) -> Callable[..., None]:
     for kind in reversed(KINDS):
         option = click.option(
-            f"--{kind}", metavar="ID", multiple=True, callback=_text, help=_HELP[kind]
+            f"--{kind}", metavar="ID", multiple=True, callback=one_text, help=_HELP[kind]
         )
         command = option(command)
     return command
@@ -75,7 +60,10 @@ def block() -> None:
 @block.command()
 @config_argument
 @_id_options
-@click.option("--reason", required=True, multiple=True, callback=_text, help="For other operators.")
+@click.option(
+    "--reason", required=True, multiple=True, callback=one_text, help="For other operators."
+)
+@by_option
 @click.option(
     "--issued-before",
     metavar="TIME",
@@ -84,25 +72,36 @@ def block() -> None:
     callback=_time,
     help="Stop only tokens issued before this: now, or a time such as 2026-03-01T14:30Z.",
 )
-def add(config: Path | None, reason: str, issued_before: int | None, **ids: str | None) -> None:
+def add(
+    config: Path | None, reason: str, by: str, issued_before: int | None, **ids: str | None
+) -> None:
     """Block one user, source, project or client."""
-    added = Block(*_one_of(ids), reason, int(time.time()), issued_before)
-    with _kafka(config) as kafka:
-        add_block(kafka, added)
+    added = Block(*_one_of(ids), reason, int(time.time()), issued_before, by)
+    kafka = command_config(load_settings(config))
+    add_block(kafka, added)
     # Wait for the rounded-up cutoff to pass, so that a login after this command is not blocked.
     time.sleep(min(1, max(0, (issued_before or 0) - time.time())))
     click.echo(f"Blocked {_describe(added)}. Every gateway refuses it within 2 s.")
+    record_action(kafka, Action("block", _named_for_audit(added.kind, added.id), by, reason))
+    # The activity does not say which applications' tokens were used.
+    if added.kind != "client" and not is_recorded(kafka, added.kind, added.id):
+        click.echo(
+            f"Sluicegate has never seen this {added.kind}, {SEEN_IN}. Check the id.", err=True
+        )
 
 
 @block.command()
 @config_argument
 @_id_options
-def remove(config: Path | None, **ids: str | None) -> None:
+@reason_option
+@by_option
+def remove(config: Path | None, reason: str | None, by: str, **ids: str | None) -> None:
     """Lift a block."""
     kind, id_ = _one_of(ids)
-    with _kafka(config) as kafka:
-        remove_block(kafka, kind, id_)
+    kafka = command_config(load_settings(config))
+    remove_block(kafka, kind, id_)
     click.echo(f"Removed the block on {kind} {_quoted(id_)}.")
+    record_action(kafka, Action("unblock", _named_for_audit(kind, id_), by, reason))
 
 
 @block.command("list")
@@ -111,13 +110,13 @@ def remove(config: Path | None, **ids: str | None) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each block.")
 def list_blocks(config: Path | None, as_json: bool, **ids: str | None) -> None:
     """Print the blocks, oldest first: all of them, or those on the given ids."""
-    with _kafka(config) as kafka:
-        blocks = read_blocks(kafka)
+    blocks = read_blocks(command_config(load_settings(config)))
     if any(ids.values()):
         blocks = [each for each in blocks if ids[each.kind] == each.id]
     for each in blocks:
-        line = f"{_iso(each.added_at_epoch_s)}  {_describe(each)}: {printable(each.reason)}"
-        click.echo(json.dumps(_row(each)) if as_json else line)
+        by = f" (by {each.added_by})" if each.added_by else ""
+        line = f"{utc_text(each.added_at_epoch_s)}  {_describe(each)}: {each.reason}{by}"
+        click.echo(json.dumps(_row(each)) if as_json else printable(line))
     click.echo(f"Blocks: {len(blocks)}.", err=True)
 
 
@@ -134,30 +133,20 @@ def _row(block: Block) -> dict[str, Any]:
         "kind": block.kind,
         "id": block.id,
         "reason": block.reason,
-        "added_at": _iso(block.added_at_epoch_s),
-        "issued_before": None if before is None else _iso(before),
+        "added_at": utc_text(block.added_at_epoch_s),
+        "added_by": block.added_by,
+        "issued_before": None if before is None else utc_text(before),
     }
 
 
 def _describe(block: Block) -> str:
     named, before = f"{block.kind} {_quoted(block.id)}", block.issued_before_epoch_s
-    return named if before is None else f"{named} for tokens issued before {_iso(before)}"
+    return named if before is None else f"{named} for tokens issued before {utc_text(before)}"
+
+
+def _named_for_audit(kind: str, id_: str) -> str:
+    return f"{kind} {digest_of(id_) if kind in ('user', 'source') else _quoted(id_)}"
 
 
 def _quoted(id_: str) -> str:
     return printable(json.dumps(id_, ensure_ascii=False))
-
-
-def _iso(epoch_s: int) -> str:
-    moment = datetime.fromtimestamp(min(max(0, epoch_s), _LAST_SECOND_OF_9999), UTC)
-    return f"{moment:%Y-%m-%dT%H:%M:%SZ}"
-
-
-@contextmanager
-def _kafka(config: Path | None) -> Iterator[PoolConfig]:
-    """Yield the settings for Kafka, and name the missing rights if Kafka refuses the account."""
-    try:
-        yield command_config(load_settings(config))
-    except SharedTopicError as error:
-        advice = f" {RIGHTS}." if error.denied else ""
-        raise click.ClickException(printable(f"{error}.{advice}")) from None

@@ -1,5 +1,6 @@
 """A block, and its record in the topic `_sluicegate_blocks`. docs/blocks.md has the format."""
 
+import hashlib
 import math
 
 import msgspec
@@ -7,6 +8,7 @@ from msgspec import Struct
 
 KINDS = ("user", "source", "project", "client")
 _VERSION = 1
+ERASED_VALUE = msgspec.json.encode({"version": _VERSION})
 
 
 class Block(Struct, frozen=True):
@@ -16,6 +18,7 @@ class Block(Struct, frozen=True):
     added_at_epoch_s: int = 0
     #: None stops every token, and every record with this id in its key.
     issued_before_epoch_s: int | None = None
+    added_by: str | None = None
 
     @property
     def cutoff(self) -> float:
@@ -28,6 +31,7 @@ class _Value(Struct, rename="camel", gc=False):
     reason: str
     added_at: int
     issued_before: int | None = None
+    added_by: str | None = None
 
 
 _decode_value = msgspec.json.Decoder(_Value).decode
@@ -38,8 +42,18 @@ def block_key(kind: str, id_: str) -> bytes:
 
 
 def block_value(block: Block) -> bytes:
-    value = _Value(_VERSION, block.reason, block.added_at_epoch_s, block.issued_before_epoch_s)
-    return msgspec.json.encode(value)
+    times = block.added_at_epoch_s, block.issued_before_epoch_s
+    return msgspec.json.encode(_Value(_VERSION, block.reason, *times, block.added_by))
+
+
+def digest_of(id_: str) -> str:
+    """Stands for a participant's id where we must recognise it, but may not keep it."""
+    return hashlib.sha256(id_.encode(errors="replace")).hexdigest()[:32]
+
+
+def erased_key(user: str, issuer: str) -> bytes:
+    """The key of the record which says that a user was erased. RADAR's issuer is empty."""
+    return f"erased:{digest_of(user)}:{issuer}".encode()
 
 
 def read_key(key: bytes | None) -> tuple[str, str] | None:
@@ -59,4 +73,4 @@ def read_block(kind: str, id_: str, data: bytes) -> Block:
         value = None
     if value is None or value.version != _VERSION:
         return Block(kind, id_, "(stored in a format that this version cannot read)")
-    return Block(kind, id_, value.reason, value.added_at, value.issued_before)
+    return Block(kind, id_, value.reason, value.added_at, value.issued_before, value.added_by)

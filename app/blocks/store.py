@@ -2,8 +2,17 @@
 
 from contextlib import closing
 
-from app.blocks.format import Block, block_key, block_value, read_block, read_key
+from app.blocks.format import (
+    ERASED_VALUE,
+    Block,
+    block_key,
+    block_value,
+    erased_key,
+    read_block,
+    read_key,
+)
 from workers.messages import PoolConfig
+from workers.telemetry.activity.format import NONE, stored_id
 from workers.topics.admin import Admin
 from workers.topics.follower import TopicCursor
 from workers.topics.shared import BLOCKS, TopicWriter
@@ -15,46 +24,60 @@ class BlockNotChanged(Exception):
 
 def read_blocks(config: PoolConfig) -> list[Block]:
     """Return the blocks, oldest first. Raises SharedTopicError."""
-    return list(_read(config).values())
+    records = _read(config).items()
+    return [read_block(*named, value) for key, value in records if (named := read_key(key))]
 
 
 def add_block(config: PoolConfig, block: Block) -> None:
     """Return once Kafka has it. Raises SharedTopicError or BlockNotChanged."""
-    admin = Admin(config)
-    if admin.ensure_topic(BLOCKS):
-        _check_topic_keeps_blocks(admin)
-    existing = _read(config).get((block.kind, block.id))
-    if existing and existing.cutoff > block.cutoff:
+    _ensure_topic(config)
+    key = block_key(block.kind, block.id)
+    existing = _read(config).get(key)
+    if existing is not None and read_block(block.kind, block.id, existing).cutoff > block.cutoff:
         raise BlockNotChanged(
             f"This {block.kind} has a block that stops more tokens. Remove it first to narrow it."
         )
-    _write(config, block_key(block.kind, block.id), block_value(block))
+    TopicWriter(config, BLOCKS.name).write([(key, block_value(block))])
 
 
 def remove_block(config: PoolConfig, kind: str, id_: str) -> None:
-    """Raises SharedTopicError or BlockNotChanged."""
-    if (kind, id_) not in _read(config):
+    """A user then also no longer counts as erased. Raises SharedTopicError or BlockNotChanged."""
+    erased = erased_key(stored_id(id_), NONE)
+    keys = [
+        key
+        for key in _read(config)
+        if key == block_key(kind, id_) or (kind == "user" and key.startswith(erased))
+    ]
+    if not keys:
         raise BlockNotChanged(f"There is no block on this {kind}. Ids must match exactly.")
-    _write(config, block_key(kind, id_), None)
+    TopicWriter(config, BLOCKS.name).write((key, None) for key in keys)
 
 
-def _read(config: PoolConfig) -> dict[tuple[str, str], Block]:
-    blocks: dict[tuple[str, str], Block] = {}
+def mark_erased(config: PoolConfig, user: str, issuer: str | None) -> bool:
+    """Stop the gateways from recording the user's refusals. Return whether that was done before."""
+    _ensure_topic(config)
+    key = erased_key(stored_id(user), stored_id(issuer))
+    was_erased = key in _read(config)
+    TopicWriter(config, BLOCKS.name).write([(key, ERASED_VALUE)])
+    return was_erased
+
+
+def _read(config: PoolConfig) -> dict[bytes, bytes]:
+    """Return the last value of each key, in the order in which those were written."""
+    values: dict[bytes, bytes] = {}
     with closing(TopicCursor(config, BLOCKS.name)) as cursor:
-        for record in cursor.new_records():
-            if named := read_key(record.key):
-                blocks.pop(named, None)
-                if record.value is not None:
-                    blocks[named] = read_block(*named, record.value)
-    return blocks
+        for _, _, key, value in cursor.new_records():
+            values.pop(key or b"", None)
+            if key and value is not None:
+                values[key] = value
+    return values
 
 
-def _write(config: PoolConfig, key: bytes, value: bytes | None) -> None:
-    TopicWriter(config, BLOCKS.name).write([(key, value)])
-
-
-def _check_topic_keeps_blocks(admin: Admin) -> None:
+def _ensure_topic(config: PoolConfig) -> None:
     """Somebody else may have created the topic, with Kafka's default retention of a week."""
+    admin = Admin(config)
+    if not admin.ensure_topic(BLOCKS):
+        return
     policy = admin.settings(BLOCKS.name).get("cleanup.policy", "compact")
     if policy != "compact":
         raise BlockNotChanged(

@@ -30,7 +30,7 @@ def check_key_sources(verifier: Verifier) -> Iterator[Finding]:
 
 def check_rules(settings: Settings, all_topics: Collection[str]) -> Iterator[Finding]:
     """Report rules that grant nothing. These are warnings, as a topic may be created later."""
-    topics = sorted(name for name in all_topics if is_public(name, settings.quarantine.topic))
+    topics = sorted(name for name in all_topics if is_public(name, settings.quarantine.old_topic))
     rules = [*settings.auth.rules, *(r for each in settings.auth.providers for r in each.rules)]
     findings = []
     for rule in rules:

@@ -2,22 +2,19 @@
 
 import json
 from collections.abc import Iterator
-
-from msgspec.structs import replace
+from contextlib import suppress
 
 from app.check.auth import check_rules
 from app.check.finding import Finding, listed
+from app.check.quarantine import check_quarantine
 from app.check.schemas import unlisted_subjects
 from app.config import Settings
 from app.pool import command_config, own_pool
-from app.publish.rules import quarantine_danger
 from app.publish.topics import is_public
 from workers.messages import Cause, Cluster, Failed, PoolError, TopicLimits
 from workers.pool.launcher import PoolStartError
-from workers.topics.admin import Admin
-from workers.topics.shared import BLOCKS, GATEWAY_TOPICS, RIGHTS
-
-_DAY_MS = 86_400_000
+from workers.topics.admin import Admin, expires
+from workers.topics.shared import AUDIT, BLOCKS, GATEWAY_TOPICS, RIGHTS, SharedTopicError
 
 
 def check_kafka(
@@ -28,18 +25,20 @@ def check_kafka(
     try:
         # Starting a pool shows whether librdkafka accepts the settings.
         with own_pool(config):
-            admin, as_producer = Admin(config), Admin(replace(config, admin=config.producer))
+            admin = Admin(config)
         if isinstance(cluster := admin.cluster(), Failed):
             yield _connection_problem("kafka.admin", cluster)
-        elif isinstance(failure := as_producer.cluster(), Failed):
+        elif isinstance(failure := admin.as_producer.cluster(), Failed):
             yield _connection_problem("kafka.producer", failure)
         else:
             sizes = f"brokers: {len(cluster.brokers)}, topics: {len(cluster.topics)}"
             yield Finding("ok", "kafka.admin", f"connected; {sizes}")
             yield Finding("ok", "kafka.producer", "connected")
-            yield from _topics(settings, admin, as_producer, cluster, subjects, in_full)
+            yield from _topics(settings, admin, cluster, subjects, in_full)
     except PoolStartError as error:
         yield Finding("problem", "kafka", str(error), "Correct this: the gateway will not start.")
+    except SharedTopicError as error:
+        yield Finding("problem", "kafka.admin", str(error), "Check again when Kafka answers.")
     except PoolError as error:
         yield _connection_problem("kafka.admin", error.failure)
 
@@ -47,13 +46,11 @@ def check_kafka(
 def _topics(
     settings: Settings,
     admin: Admin,
-    as_producer: Admin,
     cluster: Cluster,
     subjects: set[str] | None,
     in_full: bool,
 ) -> Iterator[Finding]:
-    quarantine = settings.quarantine.topic
-    public = sorted(topic for topic in cluster.topics if is_public(topic, quarantine))
+    public = sorted(t for t in cluster.topics if is_public(t, settings.quarantine.old_topic))
     if subjects is not None:
         subjects |= unlisted_subjects(settings, public, subjects)
     served = [topic for topic in public if subjects is None or f"{topic}-value" in subjects]
@@ -61,12 +58,10 @@ def _topics(
     yield from check_rules(settings, cluster.topics)
     if subjects is not None:
         yield from _missing_schemas(settings, public, subjects, in_full)
-    written = [*served, quarantine] if quarantine and quarantine in cluster.topics else served
-    yield from _write_rights(as_producer, written, quarantine)
+    yield from _write_rights(admin.as_producer, served)
     yield from _unknown_limits(_limits(admin, served), in_full)
-    yield from _shared_topics(admin, as_producer, cluster, served)
-    if quarantine:
-        yield _quarantine(settings, admin, cluster, quarantine)
+    yield from _shared_topics(admin, cluster, served)
+    yield from check_quarantine(settings.quarantine, admin, cluster)
 
 
 def _limits(admin: Admin, topics: list[str]) -> dict[str, TopicLimits]:
@@ -118,15 +113,12 @@ def _missing_schemas(
         yield Finding("warning", "topics", text, fix)
 
 
-def _write_rights(
-    as_producer: Admin, topics: list[str], quarantine: str | None
-) -> Iterator[Finding]:
-    """An operator may close some topics on purpose, but not all, nor the quarantine topic."""
+def _write_rights(as_producer: Admin, topics: list[str]) -> Iterator[Finding]:
+    """An operator may close some topics on purpose, but not all."""
     if closed := as_producer.denied_topics(topics, "WRITE"):
         text = f"its account may not write to {listed(closed, in_full=True)}"
         fix = "Grant it Write on each topic that takes posts."
-        is_problem = closed == topics or quarantine in closed
-        yield Finding("problem" if is_problem else "warning", "kafka.producer", text, fix)
+        yield Finding("problem" if closed == topics else "warning", "kafka.producer", text, fix)
 
 
 def _unknown_limits(limits: dict[str, TopicLimits], in_full: bool) -> Iterator[Finding]:
@@ -139,26 +131,29 @@ def _unknown_limits(limits: dict[str, TopicLimits], in_full: bool) -> Iterator[F
         yield Finding("warning", "kafka.admin", text, fix)
 
 
-def _shared_topics(
-    admin: Admin, as_producer: Admin, cluster: Cluster, served: list[str]
-) -> Iterator[Finding]:
+def _shared_topics(admin: Admin, cluster: Cluster, served: list[str]) -> Iterator[Finding]:
     """A gateway serves without these, but then shares no blocks, retry keys or activity."""
     section, names = "shared topics", [topic.name for topic in GATEWAY_TOPICS]
     present = [name for name in names if name in cluster.topics]
     lacks = {
         "missing, or hidden from kafka.admin": [name for name in names if name not in present],
         "kafka.admin may not read": admin.denied_topics(present, "READ"),
-        "kafka.producer may not write": as_producer.denied_topics(present, "WRITE"),
+        "kafka.producer may not write": admin.as_producer.denied_topics(present, "WRITE"),
     }
     for lack, topics in lacks.items():
         if topics:
             fix = f"{RIGHTS}. A gateway creates the missing ones when it starts."
             yield Finding("warning", section, f"{lack}: {', '.join(topics)}", fix)
     problems = list(_too_few_replicas(cluster, present, served))
-    limits = _limits(admin, [BLOCKS.name])[BLOCKS.name] if BLOCKS.name in present else None
-    if limits and max(limits.retention_ms, limits.retention_bytes) >= 0:
-        text = f"Kafka deletes old records of {BLOCKS.name}, so a block would end by itself"
-        problems.append(Finding("problem", section, text, "Set its cleanup.policy to compact."))
+    for topic, loss in (
+        (BLOCKS, "a block would end by itself"),
+        (AUDIT, "it forgets who did what"),
+    ):
+        with suppress(SharedTopicError):
+            if topic.name in present and expires(admin.settings(topic.name)):
+                text = f"Kafka deletes old records of {topic.name}, so {loss}"
+                fix = "Set its cleanup.policy to compact."
+                problems.append(Finding("problem", section, text, fix))
     yield from problems
     if not problems and not any(lacks.values()):
         yield Finding("ok", section, ", ".join(names))
@@ -188,24 +183,3 @@ def _too_few_replicas(cluster: Cluster, shared: list[str], served: list[str]) ->
             + json.dumps({"version": 1, "partitions": moves})
         )
         yield Finding("problem", "shared topics", text, fix)
-
-
-def _quarantine(settings: Settings, admin: Admin, cluster: Cluster, topic: str) -> Finding:
-    result = "A batch with an invalid record gets 503."
-    wanted = "cleanup.policy=delete, retention.ms=-1 and retention.bytes=-1"
-    if topic not in cluster.topics:
-        text = f"the topic {topic} does not exist"
-        return Finding("problem", "quarantine", text, f"{result} Create it with {wanted}.")
-    limits = _limits(admin, [topic])[topic]
-    if danger := quarantine_danger(limits, settings.quarantine):
-        fix = f"Give it {wanted}." if limits.known else "Grant kafka.admin DescribeConfigs on it."
-        return Finding("problem", "quarantine", f"the topic {topic} {danger}", f"{result} {fix}")
-    if limits.retention_ms >= 0:
-        text = f"Kafka deletes the entries of {topic} after {limits.retention_ms / _DAY_MS:g} days"
-    elif limits.retention_bytes >= 0:
-        text = f"Kafka deletes old entries of {topic} past {limits.retention_bytes} bytes"
-    elif not limits.known:
-        text = f"Kafka does not show whether the entries of {topic} expire"
-    else:
-        return Finding("ok", "quarantine", f"the topic {topic} exists, and keeps its entries")
-    return Finding("warning", "quarantine", text, "They are the only copy: replay them in time.")

@@ -50,7 +50,7 @@ def gateway_subjects(settings: Settings, subjects: Iterable[str]) -> list[str]:
 
     def is_used(subject: str) -> bool:
         topic, _, side = subject.rpartition("-")
-        if not topic or not is_public(topic, settings.quarantine.topic):
+        if not topic or not is_public(topic, settings.quarantine.old_topic):
             return False
         return side == "value" or (side == "key" and not settings.topic(topic).string_keys)
 

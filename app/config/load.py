@@ -51,7 +51,7 @@ def load_settings(path: str | Path | None = None, environ: Environ = os.environ)
         registry=replace(read_registry(serialization, environ), **refresh),
         auth=read_auth(auth, resource_config, environ),
         retries=read_section(retries, RetrySettings, environ),
-        quarantine=read_section(quarantine, QuarantineSettings, environ),
+        quarantine=_read_quarantine(quarantine, environ),
         quotas=replace(DEFAULT_QUOTA, **read_values(quotas, Quota, environ)),
         **read_values(activity, Settings, environ),
         console=_read_console(console, environ),
@@ -80,6 +80,14 @@ def _read_server(section: Section, environ: Environ) -> ServerSettings:
             "server.rehearsal is on: this gateway stores nothing, and refuses every post"
         )
     return settings
+
+
+def _read_quarantine(section: Section, environ: Environ) -> QuarantineSettings:
+    section.ignore("acceptExpiry", "entries never expire")
+    stated = read_values(section, QuarantineSettings, environ)
+    if "topic" in stated:
+        stated.setdefault("enabled", True)
+    return QuarantineSettings(**stated)
 
 
 def _read_console(section: Section, environ: Environ) -> ConsoleSettings:

@@ -43,8 +43,6 @@ class Setting(Struct, frozen=True):
     variable: str | None = None
     #: Whether an item of the list may hold several values, with commas between them.
     has_commas: bool = False
-    #: An earlier field without which this setting has no effect, and so is not checked.
-    only_with: str | None = None
 
 
 def read_section(section: Section, declared: type[S], environ: Environ, **supplied: object) -> S:
@@ -68,7 +66,7 @@ def read_values(
             value = section.value(setting.key)
             if setting.variable and environ.get(setting.variable):
                 value = Value(setting.variable, environ[setting.variable])
-            if value and (setting.only_with is None or setting.only_with in values):
+            if value:
                 values[name] = _convert(value, setting, kind)
     if close:
         section.close()

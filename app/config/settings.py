@@ -156,11 +156,15 @@ class RetrySettings(SettingsStruct, frozen=True):
 
 
 class QuarantineSettings(SettingsStruct, frozen=True):
+    #: Whether every sender's invalid records are held, or nobody's. None holds participants' only.
+    enabled: Annotated[bool | None, Setting("enabled", variable="QUARANTINE_ENABLED")] = None
+    #: The topic in which version 0.1 or 0.2 held records.
     topic: Annotated[str | None, Setting("topic", _topic_name, "QUARANTINE_TOPIC")] = None
-    #: Whether to use a topic whose entries Kafka deletes after a time or a size.
-    accept_expiry: Annotated[
-        bool, Setting("acceptExpiry", variable="QUARANTINE_ACCEPT_EXPIRY", only_with="topic")
-    ] = False
+
+    @property
+    def old_topic(self) -> str:
+        """Their shipped files set this name, for Helm in a variable that a command may lack."""
+        return self.topic or "sluicegate_quarantine"
 
 
 class TopicSettings(SettingsStruct, frozen=True):

@@ -5,6 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable
+from contextlib import closing
 from dataclasses import dataclass
 
 from app.activity.store import ActivityStore
@@ -14,10 +15,8 @@ from app.config import Settings
 from app.errors import CheckFailed
 from app.pool import command_config
 from app.quarantine.backlog import Backlog, QuarantineEntry
-from app.registry.catalog import Catalog
 from workers.telemetry.activity.format import stored_id
 from workers.topics.follower import TopicCursor
-from workers.topics.reader import existing_topic
 from workers.topics.shared import ACTIVITY, SharedTopicError
 
 log = logging.getLogger(__name__)
@@ -49,14 +48,13 @@ class LocalCaches:
         #: Why a cache is out of date, by its name.
         self.errors: dict[str, str] = {}
         self._cursor = TopicCursor(self._config, ACTIVITY.name)
-        self._quarantine_offsets: dict[int, range] | None = None
+        self._quarantine_offsets: object = None
         self._stopped = threading.Event()
 
     def start(self) -> None:
         self._repeat("activity", lambda: self._cursor.catch_up(self.activity), 0.5)
         self._repeat("blocks", self._read_blocks, 2.0)
-        if self._settings.quarantine.topic:
-            self._repeat("quarantine", self._read_quarantine, 2.0)
+        self._repeat("quarantine", self._read_quarantine, 2.0)
 
     def stop(self) -> None:
         self._stopped.set()
@@ -93,12 +91,9 @@ class LocalCaches:
         self.blocks = {(each.kind, stored_id(each.id)): each for each in read_blocks(self._config)}
 
     def _read_quarantine(self) -> None:
-        settings = self._settings
-        assert settings.quarantine.topic
-        with existing_topic(self._config, settings.quarantine.topic) as reader:
-            if reader.offsets != self._quarantine_offsets:
-                self.quarantine = _grouped(Backlog(reader, Catalog(settings.registry), settings))
-                self._quarantine_offsets = reader.offsets
+        with closing(Backlog(self._settings)) as backlog:
+            if backlog.offsets != self._quarantine_offsets:
+                self.quarantine, self._quarantine_offsets = _grouped(backlog), backlog.offsets
 
 
 def _grouped(backlog: Iterable[QuarantineEntry]) -> dict[tuple[str, str], list[Waiting]]:

@@ -128,8 +128,8 @@ EXPLANATIONS = {
         "Data does not fit its format",
         "A value is missing or of the wrong kind. The phone sends the same batch again and again, "
         "so newer data of this kind waits behind it.",
-        "Ask the platform's operator to turn on quarantine, which sets the faulty record aside and "
-        "lets the rest through. Tell the app's developers which field is at fault.",
+        "Ask the platform's operator why quarantine did not set the faulty record aside, which "
+        "would let the rest through. Tell the app's developers which field is at fault.",
         _OPERATOR,
     ),
     "unknown_schema": Explanation(

@@ -1,7 +1,6 @@
 """What `sluicegate status` prints."""
 
 import json
-import sys
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -25,7 +24,7 @@ from app.activity.summary import (
 from app.config import Settings
 from app.console.explanations import explain
 from app.pool import command_config
-from app.terminal import printable
+from app.terminal import printable, show_progress
 from workers.telemetry.activity.format import KEPT_DAYS, LastRefusal, stored_id
 from workers.topics.follower import TopicCursor
 from workers.topics.reader import KafkaRecord
@@ -48,20 +47,17 @@ class Filter:
 class _StoreWithProgress(ActivityStore):
     def apply(self, records: list[KafkaRecord]) -> None:
         super().apply(records)
-        click.echo(
-            f"Reading {ACTIVITY.name} at offset {records[-1].offset:,}\r", nl=False, err=True
-        )
+        show_progress(f"Reading {ACTIVITY.name} at offset {records[-1].offset:,}")
 
     def caught_up(self, as_of: float) -> None:
         super().caught_up(as_of)
-        click.echo("\x1b[K", nl=False, err=True)
+        show_progress("")
 
 
 def print_status(settings: Settings, wanted: Filter, *, as_json: bool) -> None:
     """Raises SharedTopicError."""
     project, user = (id_ and stored_id(id_) for id_ in (wanted.project, wanted.user))
-    kind = _StoreWithProgress if sys.stderr.isatty() else ActivityStore
-    with closing(kind(project=project, user=user)) as store:
+    with closing(_StoreWithProgress(project=project, user=user)) as store:
         with closing(TopicCursor(command_config(settings), ACTIVITY.name)) as cursor:
             cursor.catch_up(store)
         report = _Report(store, wanted)

@@ -64,7 +64,6 @@ def create_console(
         explain=explain,
         heat_map=heat_map,
         label=label,
-        has_quarantine=settings.quarantine.topic is not None,
         now=time.time,
     )
     access = Access(app, settings, secret)

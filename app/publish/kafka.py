@@ -3,7 +3,15 @@
 from collections.abc import Callable, Sequence
 from typing import Protocol
 
-from workers.messages import Blocks, Cluster, Delivered, IdempotencyKey, Produce, TopicLimits
+from workers.messages import (
+    Blocks,
+    Cluster,
+    Delivered,
+    IdempotencyKey,
+    Produce,
+    Quarantine,
+    TopicLimits,
+)
 from workers.telemetry.activity.format import Increment
 
 
@@ -23,11 +31,13 @@ class Sink(Protocol):
 
 
 class Metadata(Protocol):
-    """Both methods block while Kafka is asked, so requests use a cache. They raise PoolError."""
+    """These methods block while Kafka is asked, so requests use a cache. They raise PoolError."""
 
     def cluster(self) -> Cluster: ...
 
     def limits(self, topic: str) -> TopicLimits: ...
+
+    def quarantine(self) -> Quarantine: ...
 
 
 class BlockSource(Protocol):

@@ -47,7 +47,7 @@ class Submission(Struct, frozen=True):
     idempotency_key: IdempotencyKey | None = None
     #: Whether a later batch that begins with these records repeats them, even after their 200.
     may_be_repeated: bool = False
-    #: Whether invalid values go to the quarantine topic, if there is one.
+    #: Whether invalid values may go to quarantine, if the settings hold this sender's.
     may_quarantine: bool = False
     #: Run every check, and write nothing.
     dry_run: bool = False
@@ -147,6 +147,8 @@ class EncodedBatch(Struct, frozen=True):
     positions: Sequence[int]
     sizes_bytes: Sequence[int]
     records: int
+    #: How much of those sizes is what quarantine entries add to the records that were sent.
+    overhead_bytes: int = 0
 
 
 class QuarantinedRecord(Struct, frozen=True, array_like=True):

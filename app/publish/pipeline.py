@@ -41,6 +41,7 @@ from workers.messages import (
     count_records,
     split_spans,
 )
+from workers.topics.shared import QUARANTINE
 
 #: Told of every outcome, on the request's thread. It must not block.
 Observer: TypeAlias = Callable[[Outcome], None]
@@ -205,7 +206,8 @@ class Pipeline:
         for topic in {run.topic for run in runs}:
             limits = self.topics.limits(topic, deadline)
             limit_bytes = min(limit_bytes, limits.limit_bytes)
-            is_compacted |= limits.needs_key
+            # Each quarantine entry has its own key, so none replaces another.
+            is_compacted |= limits.needs_key and topic != QUARANTINE.name
             partition_counts[topic] = len(self.topics.lookup(topic, deadline) or ())
         submission, key = writes[0].submission, writes[0].submission.idempotency_key
         return Produce(

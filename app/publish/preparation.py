@@ -13,7 +13,7 @@ from app.codec.errors import Fault, InvalidEnvelope, InvalidRecord
 from app.codec.json.envelope import NULL
 from app.codec.stats import NO_STATS, ReadOptions
 from app.config import Settings
-from app.errors import CheckFailed, Reason, Refused
+from app.errors import CheckFailed, Reason, Refused, Unavailable
 from app.publish import keys
 from app.publish.model import (
     RECORD_OVERHEAD_BYTES,
@@ -53,7 +53,7 @@ class Preparation:
         self._rules = rules
         self._max_records = settings.server.max_records
         self._topic_settings = settings.topic(submission.topic)
-        self._quarantine = settings.quarantine.topic if submission.may_quarantine else None
+        self._quarantine_enabled = settings.quarantine.enabled
         drop_unknown = submission.drop_unknown or self._topic_settings.drop_unknown
         self._options = ReadOptions(submission.max_faults, drop_unknown)
 
@@ -85,10 +85,13 @@ class Preparation:
         values = self._values(batch)
         if values.invalid or self._stats.ignored:
             self._blame_outage()
+        quarantine = None
+        if values.invalid and not self._faults and self._wants_quarantine():
+            quarantine = self._topics.quarantine(submission.deadline)
         for invalid in values.invalid:
             key = stored_keys[bisect_right(starts, invalid.position) - 1]
             owner = Owner.of(key and key.fields)
-            if self._quarantine:
+            if quarantine and not quarantine.obstacle:
                 fault = invalid.faults[0]
                 self._quarantined.append(
                     QuarantinedRecord(invalid.position, fault.path, str(fault))
@@ -98,9 +101,9 @@ class Preparation:
                 self._last_owner = self._last_owner if self._faults else owner
                 self._faults += invalid.faults
         if self._faults:
-            raise InvalidRecord(self._faults[: submission.max_faults])
+            raise self._refusal(quarantine.obstacle if quarantine else None)
         sent = self._routes.get("value")
-        return build_runs(submission, batch, stored_keys, values, self._quarantine, sent)
+        return build_runs(submission, batch, stored_keys, values, quarantine, sent)
 
     def outcome(self, refusal: Refusal | None = None) -> Outcome:
         submission = self._submission
@@ -122,6 +125,20 @@ class Preparation:
             value_schema_id=value.id if value else None,
             quarantined=self._quarantined,
         )
+
+    def _wants_quarantine(self) -> bool:
+        """By default only a participant's records are held, since a phone cannot mend them."""
+        enabled, submission = self._quarantine_enabled, self._submission
+        is_on = submission.sender.is_participant if enabled is None else enabled
+        return is_on and submission.may_quarantine
+
+    def _refusal(self, quarantine_obstacle: str | None) -> CheckFailed:
+        """If the operator has asked for quarantine, it is our outage that there is none."""
+        error: CheckFailed = InvalidRecord(self._faults[: self._submission.max_faults])
+        if quarantine_obstacle and self._quarantine_enabled:
+            error = Unavailable("Quarantine cannot hold an invalid record. Nothing was written.")
+        error.detail = quarantine_obstacle
+        return error
 
     def _route(self, side: str, name: SchemaName | None, *, is_binary: bool = False) -> Route:
         """Choose the stored schema, once for each side of the batch."""
@@ -235,7 +252,7 @@ class Preparation:
             route,
             self._options,
             tombstones=tombstones,
-            find_all=self._quarantine is not None,
+            find_all=self._wants_quarantine(),
         )
         self._stats += values.stats
         return values

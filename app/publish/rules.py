@@ -10,8 +10,6 @@ from app.auth.sender import Sender
 from app.codec.binary.stored_key import StoredKey
 from app.codec.errors import InvalidEnvelope, TooLarge, path_step
 from app.codec.json.envelope import Header
-from app.config import QuarantineSettings
-from app.errors import Unavailable
 from app.publish.model import EncodedBatch, Submission
 from app.publish.topics import Topics
 from workers.messages import Run, TopicLimits
@@ -44,37 +42,6 @@ class Rule:
         """Called if a batch that passed every rule then gets no 200, or proves a repeat."""
 
 
-class QuarantineKeepsEntries(Rule):
-    """The phone deletes a quarantined record, so no 200 may rest on a topic that loses it."""
-
-    def __init__(self, settings: QuarantineSettings, topics: Topics) -> None:
-        self._settings = settings
-        self._topics = topics
-
-    def check_batch(self, submission: Submission, batch: EncodedBatch) -> None:
-        topic = batch.runs[-1].topic
-        if topic != self._settings.topic:
-            return
-        if self._topics.lookup(topic, submission.deadline) is None:
-            raise Unavailable("The quarantine topic does not exist. Nothing was written.")
-        limits = self._topics.limits(topic, submission.deadline)
-        if danger := quarantine_danger(limits, self._settings):
-            raise Unavailable(f"The quarantine topic {danger}. Nothing was written.")
-
-
-def quarantine_danger(limits: TopicLimits, settings: QuarantineSettings) -> str | None:
-    """Say how a quarantine topic with these settings could lose an entry, if it could."""
-    if limits.needs_key:
-        return "is compacted, so it would keep only the last entry of each key"
-    if settings.accept_expiry:
-        return None
-    if not limits.known:
-        return "may expire its entries, since Kafka does not show its settings to this account"
-    if limits.retention_ms >= 0 or limits.retention_bytes >= 0:
-        return "expires its entries, and quarantine.acceptExpiry is not set"
-    return None
-
-
 class KafkaLimits(Rule):
     """Kafka refuses a whole produce request, other senders' records too, for one bad record."""
 
@@ -89,7 +56,7 @@ class KafkaLimits(Rule):
                 _check_timestamp(run.timestamp_ms, limits)
             if size > limits.limit_bytes - _FRAMING_BYTES:
                 _check_record_sizes(run, position, limits.limit_bytes - _FRAMING_BYTES)
-        if sum(batch.sizes_bytes) > self._max_batch_bytes:
+        if sum(batch.sizes_bytes) - batch.overhead_bytes > self._max_batch_bytes:
             raise TooLarge(f"The batch takes more than {self._max_batch_bytes} bytes as Avro")
 
 

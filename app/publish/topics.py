@@ -6,16 +6,16 @@ from app.cache import RefreshingCache
 from app.errors import Reason, Refused
 from app.overload.deadline import Deadline
 from app.publish.kafka import Metadata
-from workers.messages import Cause, Cluster, Failed, Partition, PoolError, TopicLimits
+from workers.messages import Cause, Cluster, Failed, Partition, PoolError, Quarantine, TopicLimits
 
 _MAX_AGE_S = 10.0
 #: A topic or partition counts as absent only by a listing that is this recent.
 FRESH_S = 2.0
 
 
-def is_public(topic: str, quarantine: str | None) -> bool:
+def is_public(topic: str, old_quarantine: str) -> bool:
     # Replay trusts what is in quarantine, so no client may write there.
-    return not topic.startswith("_") and topic != quarantine
+    return not topic.startswith("_") and topic != old_quarantine
 
 
 class Topics:
@@ -24,14 +24,17 @@ class Topics:
     They raise PoolError if it does not answer, so that an outage never looks like a 404.
     """
 
-    def __init__(self, kafka: Metadata, quarantine: str | None) -> None:
-        self._quarantine = quarantine
+    def __init__(self, kafka: Metadata, old_quarantine: str) -> None:
+        self._old_quarantine = old_quarantine
         text = "Kafka's topics cannot be listed in time. Nothing was written."
         late = PoolError(Failed(Cause.UNAVAILABLE, text))
         self._listing: RefreshingCache[None, Cluster] = RefreshingCache(
             lambda _: kafka.cluster(), max_age_s=_MAX_AGE_S, late=late
         )
         self._limits = RefreshingCache(kafka.limits, max_age_s=_MAX_AGE_S, late=late)
+        self._quarantine: RefreshingCache[None, Quarantine] = RefreshingCache(
+            lambda _: kafka.quarantine(), max_age_s=_MAX_AGE_S, late=late
+        )
 
     @property
     def healthy(self) -> bool:
@@ -43,16 +46,18 @@ class Topics:
         return self._listing.get(None, deadline, or_stale=False)
 
     def names(self, deadline: Deadline) -> list[str]:
-        return [name for name in self.cluster(deadline).topics if is_public(name, self._quarantine)]
+        return [
+            name for name in self.cluster(deadline).topics if is_public(name, self._old_quarantine)
+        ]
 
     def is_known(self, topic: str) -> bool:
         """Whether the last listing had this public topic. It never waits."""
         cluster = self._listing.peek(None).value
-        return bool(cluster and topic in cluster.topics and is_public(topic, self._quarantine))
+        return bool(cluster and topic in cluster.topics and is_public(topic, self._old_quarantine))
 
     def partitions(self, topic: str, deadline: Deadline) -> dict[int, Partition]:
         """Refuses a topic that does not exist, and also one that is not open to clients."""
-        found = self.lookup(topic, deadline) if is_public(topic, self._quarantine) else None
+        found = self.lookup(topic, deadline) if is_public(topic, self._old_quarantine) else None
         if found is None:
             raise Refused(Reason.UNKNOWN_TOPIC, f"No topic {topic[:249]}")
         return found
@@ -71,3 +76,6 @@ class Topics:
 
     def limits(self, topic: str, deadline: Deadline) -> TopicLimits:
         return self._limits.get(topic, deadline)
+
+    def quarantine(self, deadline: Deadline) -> Quarantine:
+        return self._quarantine.get(None, deadline)

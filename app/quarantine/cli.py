@@ -5,23 +5,26 @@ import os
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import wraps
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
 
-from app.config import Settings, load_settings
+from app.audit import Action, by_option, confirm, reason_option, record_action
+from app.blocks.format import digest_of
+from app.config import load_settings
 from app.pool import command_config, own_pool
-from app.quarantine.backlog import Selection
+from app.quarantine.backlog import Backlog, Selection
 from app.quarantine.corrections import export_line, read_corrections
+from app.quarantine.migration import migrate_entries
 from app.quarantine.replay import Replay
-from app.quarantine.rows import as_text, entry_row, result_row
-from app.quarantine.store import Purged, QuarantineWriter, read_backlog
+from app.quarantine.rows import as_text, entry_row, result_row, summary
+from app.quarantine.store import QuarantineWriter
 from app.services import build_pipeline
-from app.terminal import config_argument, printable
-from workers.topics.trimming import TrimError
+from app.terminal import config_argument, printable, show_progress
+from workers.topics.shared import QUARANTINE
 
 _json = click.option(
     "--json", "as_json", is_flag=True, help="Print one JSON object for each entry."
@@ -34,7 +37,7 @@ def quarantine() -> None:
 
 
 def _selects_entries(command: Callable[..., None]) -> Callable[..., None]:
-    """Add CONFIG and the filter options to a command, which gets Settings and a Selection."""
+    """Add CONFIG and the filter options to a command, which gets a Backlog and a Selection."""
 
     @config_argument
     @click.option("--topic", help="Only entries that were posted to this topic.")
@@ -50,7 +53,8 @@ def _selects_entries(command: Callable[..., None]) -> Callable[..., None]:
         ids: tuple[str, ...],
         **options: Any,
     ) -> None:
-        command(load_settings(config), Selection(topic, project, user, ids or None), **options)
+        with closing(Backlog(load_settings(config), show_progress)) as backlog:
+            command(backlog, Selection(topic, project, user, ids or None), **options)
 
     return run
 
@@ -58,14 +62,24 @@ def _selects_entries(command: Callable[..., None]) -> Callable[..., None]:
 @quarantine.command("list")
 @_json
 @click.option("--content", is_flag=True, help="Also print each value as it was sent.")
+@click.option("--summary", "only_summary", is_flag=True, help="Print only the summary.")
 @_selects_entries
-def list_entries(settings: Settings, chosen: Selection, as_json: bool, content: bool) -> None:
-    """Print the entries that are waiting, oldest first."""
-    count = 0
-    for held in filter(chosen.may_have, read_backlog(settings)):
-        _print(entry_row(held, with_content=content), as_json)
-        count += 1
-    click.echo(f"In quarantine: {count}.", err=True)
+def list_entries(
+    backlog: Backlog, chosen: Selection, as_json: bool, content: bool, only_summary: bool
+) -> None:
+    """Print a summary by topic and field, and then the waiting entries, oldest first."""
+    for line in summary(filter(chosen.has, backlog)):
+        click.echo(printable(line), err=as_json)
+    if not only_summary:
+        count = 0
+        for count, held in enumerate(filter(chosen.may_have, backlog), 1):
+            if count == 1 and not as_json:
+                click.echo()
+            _print(entry_row(held, with_content=content), as_json)
+        click.echo(f"In quarantine: {count}.", err=True)
+    if backlog.old_topic:
+        advice = "Run `quarantine migrate`, which says when you can delete that topic."
+        click.echo(f"This includes {backlog.old_topic}, of an earlier version. {advice}", err=True)
 
 
 @quarantine.command("export")
@@ -75,11 +89,11 @@ def list_entries(settings: Settings, chosen: Selection, as_json: bool, content: 
     help="A new file, which only you can read. By default, standard output.",
 )
 @_selects_entries
-def export(settings: Settings, chosen: Selection, output: Path | None) -> None:
+def export(backlog: Backlog, chosen: Selection, output: Path | None) -> None:
     """Write the entries with their values, one JSON object a line. They stay in quarantine."""
     count = 0
     with _private_file(output) as file:
-        for held in filter(chosen.has, read_backlog(settings)):
+        for held in filter(chosen.has, backlog):
             file.write(export_line(held).encode() + b"\n")
             count += 1
     click.echo(f"Exported: {count}.", err=True)
@@ -98,31 +112,35 @@ def export(settings: Settings, chosen: Selection, output: Path | None) -> None:
     type=click.File("rb"),
     help="Only the entries in this edited export, each with the value that it has there.",
 )
+@reason_option
+@by_option
 @_selects_entries
 def replay(
-    settings: Settings,
+    backlog: Backlog,
     chosen: Selection,
     as_json: bool,
     dry_run: bool,
     drop_ignored: bool,
     corrected: BinaryIO | None,
+    reason: str | None,
+    by: str,
 ) -> None:
     """Send on the entries that have become valid. Exits with 1 if any is left."""
     corrections = read_corrections(corrected) if corrected else {}
     unmet = set(corrections)
     left: Counter[bool] = Counter()
-    with own_pool(command_config(settings)) as pool:
-        writer = QuarantineWriter(settings, pool)
-        job = Replay(build_pipeline(settings, pool), writer, corrections, drop_ignored=drop_ignored)
-        backlog = filter(chosen.may_have, read_backlog(settings))
-        if corrected:
-            backlog = filter(lambda held: held.id in corrections, backlog)
-        for result in job.rehearse(backlog) if dry_run else job.send(backlog):
+    how = "values from an edited export" if corrected else "values by dropping unknown members"
+    action = Action("correct", how + _describe(chosen), by, reason)
+    entries = filter(chosen.may_have, backlog)
+    if corrected:
+        entries = filter(lambda held: held.id in corrections, entries)
+    with own_pool(command_config(backlog.settings)) as pool:
+        pipeline = build_pipeline(backlog.settings, pool)
+        job = Replay(pipeline, corrections, action, drop_ignored=drop_ignored)
+        for result in job.rehearse(entries) if dry_run else job.send(entries, backlog):
             _print(result_row(result.held, result.why_left, result.stats, dry_run=dry_run), as_json)
             left[result.why_left is not None] += 1
             unmet.discard(result.held.id)
-        if not dry_run:
-            _purge(writer)
     for entry_id in sorted(unmet):
         click.echo(printable(f"No selected entry has the id {entry_id[:40]}."), err=True)
     done = "Nothing was written. Ready" if dry_run else "Replayed"
@@ -132,37 +150,50 @@ def replay(
 
 @quarantine.command("discard")
 @click.option("--yes", is_flag=True, help="Do not ask first.")
+@reason_option
+@by_option
 @_selects_entries
-def discard(settings: Settings, chosen: Selection, yes: bool) -> None:
+def discard(backlog: Backlog, chosen: Selection, yes: bool, reason: str | None, by: str) -> None:
     """Delete entries for good. Their senders have no copy."""
     # Only what the operator is asked about is discarded, whatever arrives meanwhile.
-    found = [
-        h.stored._replace(key=None, value=None) for h in read_backlog(settings) if chosen.has(h)
-    ]
-    if found and not yes:
-        question = f"Entries to discard: {len(found)}. There is no other copy of them. Go on?"
-        click.confirm(question, abort=True, err=True)
-    with own_pool(command_config(settings)) as pool:
-        writer = QuarantineWriter(settings, pool)
-        writer.mark(found)
-        _purge(writer)
+    if found := [held.place for held in filter(chosen.has, backlog)]:
+        if not yes:
+            question = f"Entries to discard: {len(found)}. There is no other copy of them. Go on?"
+            reason = confirm(question, reason)
+        config, what = command_config(backlog.settings), f"{len(found)} entries{_describe(chosen)}"
+        record_action(config, Action("discard", what, by, reason))
+        QuarantineWriter(config).remove(found)
     click.echo(f"Discarded: {len(found)}.", err=True)
 
 
-def _purge(writer: QuarantineWriter) -> None:
-    """Delete finished entries. A failure is only a warning, since they are already marked."""
-    try:
-        if writer.purge() is Purged.RECORDS_ONLY:
-            click.echo(BYTES_MAY_STAY, err=True)
-    except TrimError as error:
-        click.echo(printable(f"{error}. Until then, finished entries stay in the topic."), err=True)
+@quarantine.command("migrate")
+@config_argument
+def migrate(config: Path | None) -> None:
+    """Copy what waits in the topic of version 0.1 or 0.2, and say whether it can be deleted."""
+    settings = load_settings(config)
+    old_topic = settings.quarantine.old_topic
+    if (done := migrate_entries(settings)) is None:
+        click.echo(f"There is no separate topic {old_topic}, so there is nothing to migrate.")
+        return
+    click.echo(f"Copied to {QUARANTINE.name}: {done.copied}.")
+    if done.is_in_use:
+        cause = "an old gateway still writes to it. Upgrade that gateway"
+    elif done.unreadable:
+        cause = f"{done.unreadable} of its records are not entries. Discard them by --id"
+    else:
+        click.echo(
+            f"Nothing waits only in {old_topic}. Once no gateway of an earlier version runs, you "
+            "can delete that topic, and replace quarantine.topic by quarantine.enabled: true."
+        )
+        return
+    raise click.ClickException(f"Keep {old_topic}, since {cause}, and migrate again.")
 
 
-BYTES_MAY_STAY = (
-    "The deleted entries can no longer be read, but their bytes may stay on Kafka's disks. To "
-    "remove them, give the kafka.admin account DescribeConfigs and AlterConfigs on the quarantine "
-    "topic."
-)
+def _describe(chosen: Selection) -> str:
+    """Say which entries were chosen, for the audit."""
+    user = chosen.user and digest_of(chosen.user)
+    filters = {"topic": chosen.topic, "project": chosen.project, "user": user}
+    return "".join(f", {name} {value}" for name, value in filters.items() if value)
 
 
 def _print(row: dict[str, Any], as_json: bool) -> None:

@@ -3,6 +3,8 @@
 import json
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
 from typing import BinaryIO
 
 from msgspec import Raw, Struct
@@ -48,10 +50,23 @@ class Correction(Struct, frozen=True):
         return replace(entry, json=text, binary=None if text else self.binary, sent_schema=schema)
 
 
+def is_changed(held: Quarantined, corrected: Quarantined) -> bool:
+    """Other spacing or escapes in the JSON, as an editor leaves them, are no change."""
+    if (held.binary, held.sent_schema) != (corrected.binary, corrected.sent_schema):
+        return True
+    return held.json != corrected.json and _content(held.json) != _content(corrected.json)
+
+
+def _content(text: str | None) -> str | None:
+    with suppress(ValueError, ArithmeticError, RecursionError):
+        return repr(json.loads(text or "", parse_float=Decimal, object_pairs_hook=tuple))
+    return text
+
+
 def export_line(quarantined: QuarantineEntry) -> str:
     """One JSON object, with the value's own text as its member `value`, so no digit changes."""
     row = entry_row(quarantined, with_content=True)
-    if (text := row.pop("json", None)) is None:
+    if not (text := row.pop("json", None)):
         return json.dumps(row)
     # JSON has these characters only between its tokens.
     one_line = re.sub(r"[\t\r\n]+", " ", text).strip()

@@ -1,32 +1,52 @@
-"""The records of the quarantine topic.
+"""The records of the quarantine topic. docs/quarantine.md describes them.
 
-An entry has the authorized key as it would have been stored, and a JSON value. A marker has no
-key, and names earlier entries of its own partition that were replayed, discarded or moved.
+An entry's Kafka key is its own id, and a tombstone removes it. Versions 0.1 and 0.2 wrote format 1
+to another topic, under the record's key, and removed entries with markers that name their offsets.
 """
 
-import time
+import hashlib
+import secrets
+from typing import NamedTuple
 
 import msgspec
 
 from app.codec.json.envelope import Header
 
-FORMAT = 1
+FORMAT = 2
+#: The key of an old entry's copy starts with this, and goes on with the entry's id.
+MOVED = b"moved:"
+#: A record with this before the id says for ever that an old entry was removed. A tombstone would
+#: not do, since Kafka drops it in time, while the old topic still has the entry.
+REMOVED = b"removed:"
+REMOVED_VALUE = msgspec.json.encode({"type": "removed", "format": FORMAT})
+
+
+class Place(NamedTuple):
+    """Where an entry is in the quarantine topic, or where an old entry's copy belongs."""
+
+    key: bytes
+    partition: int = 0
 
 
 class TokenFacts(msgspec.Struct, frozen=True, omit_defaults=True):
     """What blocks and erasure need to know of the token with which a record was sent."""
 
-    #: The token's subject. It is omitted if it equals the user in the record's key.
+    #: The token's subject. It is omitted if the token is that of RADAR's user in the record's key.
     subject: str | None = None
     #: The issuer, unless the token was RADAR's.
     provider: str | None = None
     client_id: str | None = None
     issued_at_epoch_s: float | None = None
+    is_client: bool = False
+    sources: frozenset[str] = frozenset()
+    projects: tuple[str, ...] = ()
 
 
 class Quarantined(msgspec.Struct, kw_only=True, omit_defaults=True, tag="quarantined"):
     format: int
     topic: str
+    #: The record's authorized key, as it would have been stored.
+    key: bytes | None = None
     request_id: str
     #: The record's position in its batch.
     index: int
@@ -36,6 +56,7 @@ class Quarantined(msgspec.Struct, kw_only=True, omit_defaults=True, tag="quarant
     #: The partition that the client chose.
     partition: int | None = None
     headers: list[Header] | None = None
+    timestamp_ms: int | None = None
     token: TokenFacts = TokenFacts()
     #: The id or the text of the schema in which the value was sent.
     sent_schema: int | str | None = None
@@ -43,31 +64,47 @@ class Quarantined(msgspec.Struct, kw_only=True, omit_defaults=True, tag="quarant
     json: str | None = None
     binary: bytes | None = None
 
+    @property
+    def sent_bytes(self) -> int:
+        """The size of the parts that the client chose."""
+        schema = self.sent_schema if isinstance(self.sent_schema, str) else None
+        return sum(len(part or "") for part in (self.key, self.json, self.binary, schema))
 
-class Replayed(msgspec.Struct, kw_only=True, tag="replayed"):
+
+class Marker(msgspec.Struct, kw_only=True, tag="replayed"):
+    """In format 1, names the earlier entries of its own partition that are removed."""
+
     format: int
-    time_ms: int
     offsets: list[int]
 
 
-_DECODER = msgspec.json.Decoder(Quarantined | Replayed)
+_DECODER = msgspec.json.Decoder(Quarantined | Marker)
 
 
-def read_value(value: bytes | None) -> Quarantined | Replayed | None:
-    """None for anything that this version did not write."""
+def read_value(key: bytes | None, value: bytes) -> Quarantined | Marker | None:
+    """Return None for anything that no version up to this one has written."""
     try:
-        found: Quarantined | Replayed = _DECODER.decode(value or b"")
+        found: Quarantined | Marker = _DECODER.decode(value)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
         return None
-    if isinstance(found, Quarantined) and (found.json is None) == (found.binary is None):
+    if isinstance(found, Marker):
+        return found if found.format == 1 and key is None else None
+    if found.format not in (1, FORMAT) or (found.json is None) == (found.binary is None):
         return None
-    return found if found.format == FORMAT else None
-
-
-def marker_value(offsets: list[int]) -> bytes:
-    marker = Replayed(format=FORMAT, time_ms=int(time.time() * 1000), offsets=offsets)
-    return msgspec.json.encode(marker)
+    if found.format == 1:
+        found.key = key
+    return found
 
 
 def entry_value(entry: Quarantined) -> bytes:
-    return msgspec.json.encode(entry)
+    # The encoder's result keeps spare room, which a copy does not.
+    return bytes(memoryview(msgspec.json.encode(entry)))
+
+
+def new_key() -> bytes:
+    return secrets.token_hex(10).encode()
+
+
+def old_place(key: bytes | None, value: bytes) -> Place:
+    """An old entry keeps the id that its version showed, so that earlier exports still fit."""
+    return Place(MOVED + hashlib.sha256((key or b"") + value).hexdigest()[:20].encode())

@@ -1,13 +1,16 @@
-"""How the quarantine commands describe an entry."""
+"""How the quarantine commands describe entries, one by one and in sum."""
 
 import base64
-from datetime import UTC, datetime
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 from typing import Any
 
 from app.codec.stats import ConversionStats
 from app.quarantine.backlog import QuarantineEntry
+from app.terminal import utc_text
 
-_LAST_MS_OF_9999 = 253_402_300_799_999
+_POSITION = re.compile(r"^records\[\d+\]\.|(?<=\[)\d+(?=\])")
 
 Row = dict[str, Any]
 
@@ -18,9 +21,8 @@ def entry_row(quarantined: QuarantineEntry, *, with_content: bool = False) -> Ro
         "id": quarantined.id,
     }
     if entry := quarantined.entry:
-        moment = datetime.fromtimestamp(min(max(0, entry.time_ms), _LAST_MS_OF_9999) // 1000, UTC)
         row |= {
-            "time": f"{moment:%Y-%m-%dT%H:%M:%SZ}",
+            "time": utc_text(entry.time_ms // 1000),
             "topic": entry.topic,
             "project": quarantined.owner.project,
             "user": quarantined.owner.user,
@@ -65,3 +67,34 @@ def as_text(row: Row) -> str:
         words += [row[name] for name in ("reason", "defect") if name in row]
         words += [f"{name}: {row[name]}" for name in ("json", "binary") if name in row]
     return "  ".join(words)
+
+
+@dataclass(slots=True)
+class _Cause:
+    """The entries of one topic that have their first fault in the same field."""
+
+    #: What the first of them was expected to hold.
+    example: str
+    first_ms: int
+    last_ms: int = 0
+    count: int = 0
+    users: set[str | None] = field(default_factory=set)
+
+
+def summary(entries: Iterable[QuarantineEntry]) -> list[str]:
+    """Return one line for each topic and field, with the most entries first."""
+    causes: dict[tuple[str, str], _Cause] = {}
+    for held in entries:
+        if entry := held.entry:
+            name = entry.topic, _POSITION.sub("", entry.path)
+            if (cause := causes.get(name)) is None:
+                example = entry.reason.removeprefix(f"{entry.path}: ")
+                cause = causes[name] = _Cause(example, entry.time_ms)
+            cause.count += 1
+            cause.last_ms = max(cause.last_ms, entry.time_ms)
+            cause.users.add(held.owner.user)
+    return [
+        f"{topic}  {path}  entries: {cause.count}  users: {len(cause.users - {None})}  "
+        f"{utc_text(cause.first_ms // 1000)} to {utc_text(cause.last_ms // 1000)}  {cause.example}"
+        for (topic, path), cause in sorted(causes.items(), key=lambda item: -item[1].count)
+    ]

@@ -160,10 +160,23 @@ def test_the_quota_variables_leave_a_rules_own_quota_alone(load):
     assert settings.auth.rules[0].quota.records_per_minute == 5
 
 
-def test_accept_expiry_is_only_read_with_a_quarantine_topic(load, refusal):
-    assert not load(quarantine={"acceptExpiry": "maybe"}).quarantine.accept_expiry
-    message = refusal(quarantine={"topic": "held", "acceptExpiry": "maybe"})
-    assert message == "quarantine.acceptExpiry must be true or false"
+@pytest.mark.parametrize(
+    ("environ", "section", "enabled"),
+    [
+        ({}, {}, None),
+        ({}, {"topic": "held"}, True),
+        ({"QUARANTINE_TOPIC": "held"}, {}, True),
+        ({}, {"topic": "held", "enabled": False}, False),
+        ({"QUARANTINE_ENABLED": "false"}, {"enabled": True}, False),
+    ],
+)
+def test_an_old_quarantine_topic_turns_quarantine_on_for_all(load, environ, section, enabled):
+    assert load(environ, quarantine=section).quarantine.enabled is enabled
+
+
+def test_accept_expiry_is_ignored_with_a_warning(load):
+    (warning,) = load(quarantine={"topic": "held", "acceptExpiry": True}).warnings
+    assert "acceptExpiry" in warning and "never expire" in warning
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ from app.demo.broker import Broker
 from app.pool import command_config
 from tests.console.running import chromium
 from tests.console.support import FORMULA, MARKUP, event, parts_of, status_rows
-from tests.ops.operator import Operator, new_quarantine
+from tests.ops.operator import Operator, for_everybody
 from tests.proxy.caller import CLIENT
 from tests.support.gateway import Gateway
 from tests.support.site import Site, key, pulse
@@ -48,9 +48,7 @@ def study(site, tmp_path_factory):
     with Broker() as broker:
         site = Site(broker, site.registry, site.issuer)
         topic = site.topic()
-        content = site.gateway_file(
-            quarantine={"topic": new_quarantine(broker), "acceptExpiry": True}
-        )
+        content = site.gateway_file(quarantine=for_everybody(broker))
         with Gateway(home, content) as gateway:
 
             def post(who, *values, project="radar", source="s-1", **claims):

@@ -8,18 +8,22 @@ from msgspec.structs import replace as changed
 
 from app import create_app
 from app.activity.observer import increments
-from app.auth.sender import OPERATOR
+from app.auth.permissions import Grants
+from app.auth.sender import Sender
+from app.blocks.format import ERASED_VALUE, Block, block_key, block_value, erased_key
 from app.demo.issuer import Issuer
 from app.publish.model import Outcome, Owner, Tally
 from app.publish.refusal import Refusal
 from tests.console.support import load, parts_of, pick, rows_in
-from tests.ops.operator import new_quarantine
+from tests.ops.operator import for_everybody
 from tests.proxy.caller import CLIENT, Caller, pulse_bytes, v3_record
 from tests.support.memory_kafka import MemoryKafka
 from tests.support.samples import record_set
 from tests.support.site import BINARY, Site, key, pulse
 from workers.messages import UNKNOWN
+from workers.topics.shared import QUARANTINE
 
+CONNECTOR = Sender("connector", 0, Grants(unrestricted=True), is_client=True)
 WHO = ("project", "user", "source")
 
 
@@ -77,7 +81,7 @@ def test_a_refusal_has_its_check_and_path_but_not_the_value(caller, site, topic,
 
 
 def test_quarantined_records_are_counted_apart(make_caller, site, topic, rows):
-    caller = make_caller(quarantine={"topic": new_quarantine(site.broker)})
+    caller = make_caller(quarantine=for_everybody(site.broker))
 
     caller.post(topic, topic.batch(pulse(1), pulse("soon"), pulse(3)))
 
@@ -167,7 +171,7 @@ def stored_by(sender, records=1):
 
 
 def test_another_providers_user_is_its_subject_and_not_radars_namesake():
-    radars = replace(OPERATOR, is_client=False, grants=replace(OPERATOR.grants, user="ana"))
+    radars = replace(CONNECTOR, is_client=False, grants=replace(CONNECTOR.grants, user="ana"))
     namesake = replace(radars, is_radar=False, issuer="https://other")
     stranger = replace(namesake, grants=replace(radars.grants, user="zed"))
 
@@ -180,15 +184,30 @@ def test_another_providers_user_is_its_subject_and_not_radars_namesake():
     ]
 
 
-def test_a_replay_adds_its_records_but_no_refusals():
-    left = changed(stored_by(OPERATOR), refusal=Refusal("invalid_record", "Still wrong"))
+def test_an_expired_token_cannot_invent_topics_without_end(caller, topic, rows):
+    for number in range(100):
+        caller.request("POST", f"/topics/invented_{number}", b"{}", exp=1)
+    caller.post(topic, topic.batch(pulse()))
 
-    assert pick(counted(stored_by(OPERATOR, 4), left), "records", "refusals") == [(4, 0)]
+    assert len(rows()) == 10 and sum(row["refusals"] for row in rows()) == 100
+    assert (topic.name, 1) in pick(rows(), "topic", "records")
+
+
+def test_no_refusal_of_an_erased_user_is_recorded(site, caller, topic, rows):
+    site.broker.share(erased_key("u-1", ""), ERASED_VALUE)
+    site.broker.share(
+        block_key("project", "radar"), block_value(Block("project", "radar", "Ended"))
+    )
+
+    for claims in ({}, {"exp": 1}, CLIENT, {"sub": "ben"}):
+        assert caller.post(topic, topic.batch(pulse()), **claims).status_code in (401, 403)
+
+    assert "u-1" not in {row["user"] for row in rows()} and ("ben",) in pick(rows(), "user")
 
 
 def test_the_stored_part_of_a_failed_batch_is_counted_once_with_its_resend():
     failure, spans = Refusal("kafka_failed", "Failed"), [(0, 7, 3), (UNKNOWN, UNKNOWN, 2)]
-    resend = stored_by(replace(OPERATOR), 5)
+    resend = stored_by(CONNECTOR, 5)
 
     rows = counted(changed(resend, refusal=failure, spans=spans), resend)
 
@@ -196,7 +215,7 @@ def test_the_stored_part_of_a_failed_batch_is_counted_once_with_its_resend():
 
 
 def test_the_records_that_a_grown_batch_repeats_are_counted_once():
-    first, grown = (stored_by(replace(OPERATOR), count) for count in (50, 350))
+    first, grown = (stored_by(CONNECTOR, count) for count in (50, 350))
 
     assert pick(counted(first, changed(grown, repeated_records=50)), "records") == [(350,)]
 
@@ -204,11 +223,12 @@ def test_the_records_that_a_grown_batch_repeats_are_counted_once():
 class TestRehearsal:
     @pytest.fixture
     def held(self, site):
-        return new_quarantine(site.broker)
+        site.broker.create_quarantine()
+        return QUARANTINE.name
 
     @pytest.fixture
     def caller(self, make_caller, held):
-        return make_caller(server={"rehearsal": True}, quarantine={"topic": held})
+        return make_caller(server={"rehearsal": True})
 
     def test_no_post_succeeds_and_nothing_is_stored(self, caller, site, topic, held):
         replies = [

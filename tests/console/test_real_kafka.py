@@ -3,18 +3,18 @@
 import http.client
 import json
 import random
+import re
 import signal
 import threading
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from datetime import datetime
 
 import pytest
 from confluent_kafka import OFFSET_END, TopicPartition
-from confluent_kafka.admin import AlterConfigOpType, ConfigEntry, ConfigResource
 
-from app.activity.erase import erase_activity
 from tests.console.support import event, pick, status_rows
 from tests.proxy.caller import CLIENT
 from tests.support.gateway import Gateway, wait_for
@@ -106,6 +106,30 @@ def test_counts_outlast_an_outage_and_are_not_doubled(own_site, operator, count,
     wait_for(lambda: counts() == [(111,)], "the rest", 60)
 
 
+def test_a_record_that_is_too_large_for_the_topic_does_not_stop_the_rest(
+    own_site, operator, count, record, caplog
+):
+    record()
+    own_site.broker.change_topic(ACTIVITY.name, max_message_bytes="5000")
+    draw = random.Random(0)
+    try:
+        count(
+            *(
+                event("big", records=1, topic=draw.randbytes(100).hex(), project="sizes")
+                for _ in range(100)
+            )
+        )
+        wait_for(lambda: "are not recorded" in caplog.text, "the refusal", 60)
+        count(event("small", records=1, project="sizes"))
+        wait_for(lambda: status_rows(operator, "--project", "sizes"), "the next count", 60)
+    finally:
+        own_site.broker.change_topic(
+            ACTIVITY.name, max_message_bytes=ACTIVITY.settings["max.message.bytes"]
+        )
+
+    assert pick(status_rows(operator, "--project", "sizes"), "user") == [("small",)]
+
+
 def test_erased_and_expired_bytes_leave_the_disk_of_an_idle_gateway(
     own_site, operator, config, record, home, request
 ):
@@ -118,22 +142,13 @@ def test_erased_and_expired_bytes_leave_the_disk_of_an_idle_gateway(
                 content += path.read_bytes()
         return {role for role, name in names.items() if name.encode() in content}
 
-    def change(**settings):
-        entries = [
-            ConfigEntry(name.replace("_", "."), value, incremental_operation=AlterConfigOpType.SET)
-            for name, value in settings.items()
-        ]
-        resource = ConfigResource("topic", ACTIVITY.name, incremental_configs=entries)
-        admin = own_site.broker._admin()
-        admin.incremental_alter_configs([resource])[resource].result()
-
     # Expiry reads from the topic's start, so the other tests' newer records must not be there.
     record()
     admin = own_site.broker._admin()
     for deleted in admin.delete_records([TopicPartition(ACTIVITY.name, 0, OFFSET_END)]).values():
         deleted.result()
     # Without compression, the ids can be found in the files.
-    change(compression_type="uncompressed")
+    own_site.broker.change_topic(ACTIVITY.name, compression_type="uncompressed")
     record(event(names["expired"], 24 * 92, records=1))
     record(
         *(
@@ -144,10 +159,11 @@ def test_erased_and_expired_bytes_leave_the_disk_of_an_idle_gateway(
     )
     assert on_disk() == {"erased", "expired", "kept"}
 
-    erased = erase_activity(config, names["erased"])
+    erased = operator.run("erase", "--user", names["erased"], "--yes")
 
-    assert erased.rows == 2 and 8 < (erased.gone_by_epoch_s - time.time()) / 3600 < 8.2
-    change(segment_ms="1000", max_compaction_lag_ms="1000")
+    gone_by = re.search(r"Activity rows erased: 2\. .* by (\S+),", erased.stdout)[1]
+    assert 8 < (datetime.fromisoformat(gone_by).timestamp() - time.time()) / 3600 < 8.2
+    own_site.broker.change_topic(ACTIVITY.name, segment_ms="1000", max_compaction_lag_ms="1000")
     request.getfixturevalue("count")
     wait_for(lambda: on_disk() == {"kept"}, "compaction", 90)
     assert pick(status_rows(operator, "--user", names["kept"]), "records") == [(2,)]

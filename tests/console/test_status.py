@@ -5,7 +5,6 @@ import signal
 import pytest
 import requests
 
-from app.activity.erase import erase_activity
 from app.console.explanations import EXPLANATIONS, explain
 from app.errors import Reason
 from tests.console.support import event, pick, status_rows
@@ -95,7 +94,7 @@ def test_ctrl_c_loses_no_counts(own_site, operator, tmp_path):
 
 
 def test_a_gateway_writes_by_itself_forgets_the_erased_and_writes_on_shutdown(
-    own_site, operator, config, tmp_path
+    own_site, operator, tmp_path
 ):
     topic = own_site.topic()
 
@@ -111,11 +110,12 @@ def test_a_gateway_writes_by_itself_forgets_the_erased_and_writes_on_shutdown(
         for user in ("ana", "ben") * 4:
             post(user, 5)
         wait_for(lambda: counts() == [("ana", 20), ("ben", 20)], "the first write")
-        assert erase_activity(config, "ana", "https://other", dry_run=True).rows == 0
-        assert erase_activity(config, "ana", dry_run=True).rows == 1
+        for options, rows in ((["--issuer", "https://other"], 0), ([], 1)):
+            asked = operator.run("erase", "--user", "ana", *options, input="n\n")
+            assert f"activity rows: {rows}." in asked.output
         # This count is still in the gateway when the erasure begins.
         post("ana", 5)
-        assert erase_activity(config, "ana").rows == 1
+        assert "Activity rows erased: 1." in operator.run("erase", "--user", "ana", "--yes").stdout
         assert counts() == [("ben", 20)]
         post("ana", 1)
         post("ben", 1)

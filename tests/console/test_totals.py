@@ -62,6 +62,12 @@ def test_one_user_cannot_make_projects_without_end():
     assert len(rows) == 17 and sum(row["records"] for row in rows) == 99
 
 
+def test_one_users_day_has_a_bounded_number_of_rows():
+    rows = rows_in(load(parts_of(event("ana", records=1, topic=f"t{n}") for n in range(1200))))
+
+    assert len(rows) == 1001 and sum(row["records"] for row in rows) == 1200
+
+
 def test_an_erased_part_is_not_written_again():
     totals = Totals()
     totals.add([event("ana", records=5), event("ben", records=5)])

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 import requests
 
-from app.activity.erase import erase_activity
 from app.activity.store import ActivityStore
 from app.blocks.format import Block
 from app.config import ConfigError
@@ -166,7 +165,7 @@ def test_a_running_console_follows_new_activity_and_erasure(operator, record, co
         record(event("ana", records=1, issuer="https://other"), event("anabel", records=1))
         wait_for(lambda: len(users()) == 3, "the new activity")
 
-        assert erase_activity(config, "ana").rows == 2
+        assert "Activity rows erased: 2." in operator.run("erase", "--user", "ana", "--yes").stdout
 
         wait_for(lambda: users() == [("ana", "https://other"), ("anabel", None)], "the erasure")
         taken = operator.run("console", "--port", console.url.rpartition(":")[2])

@@ -73,8 +73,6 @@ def test_the_files_agree_on_names_and_ports(services, settings):
     assert job["static_configs"] == [{"targets": [f"gateway:{server.metrics_address[1]}"]}]
     (published,) = services["console"]["ports"]
     assert int(published["published"]) == published["target"] == settings.console.address[1]
-    created = f"--topic {settings.quarantine.topic} --partitions 1 --config retention.ms=-1"
-    assert created in services["topics"]["command"][0]
 
 
 class WritableRegistry(Registry):

@@ -10,7 +10,7 @@ import yaml
 
 from app.errors import Reason
 from tests.deploy.commands import answers
-from tests.ops.operator import new_quarantine
+from tests.ops.operator import for_everybody
 from tests.support.daemon import Daemon, unused_port
 from tests.support.gateway import ROOT, Gateway
 from tests.support.site import HEART_RATE, key, pulse
@@ -84,7 +84,7 @@ def prometheus(site, tmp_path_factory):
     unreadable_id = site.registry.register("not-a-topic", '{"type": "record"}')
     content = site.gateway_file(
         server={"metricsAddress": address},
-        quarantine={"topic": new_quarantine(site.broker)},
+        quarantine=for_everybody(site.broker),
         topics={topic.name: {"unknownMembers": "drop"}},
         auth={"reportOnly": True, "rules": [{"when": {"sub": "nobody"}, "topics": ["*"]}]},
     )

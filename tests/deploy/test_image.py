@@ -15,11 +15,12 @@ from tests.support.daemon import Daemon, unused_port
 from tests.support.gateway import ROOT, descendants
 from tests.support.site import Site, pulse
 from tests.support.tools import require
+from workers.topics.shared import QUARANTINE
 
 DOCKER = ROOT / "docker"
 OVERLAY = yaml.safe_load((DOCKER / "helm-values.yml").read_text())
 CONSOLE_OVERLAY = yaml.safe_load((DOCKER / "helm-console.yml").read_text())
-QUARANTINE_TOPIC, POD_MONITOR = yaml.safe_load_all((DOCKER / "kubernetes.yml").read_text())
+POD_MONITOR = yaml.safe_load((DOCKER / "kubernetes.yml").read_text())
 
 
 @pytest.fixture(scope="module")
@@ -126,12 +127,11 @@ def test_it_serves_under_the_charts_command_settings_and_probe(image, site, apac
     probe = image.command("/bin/sh", "-c", f"""{fetch} | grep -Fq '"kafka":{{"status":"UP"'""")
 
     site = Site(apache_kafka, site.registry, site.issuer)
-    topic, held = site.topic(), QUARANTINE_TOPIC["spec"]
-    apache_kafka.create_topic(held["topicName"], config=held["config"])
+    topic = site.topic()
     extra = dict.fromkeys(OVERLAY["serverProperties"], f"127.0.0.1:{metrics_port}")
     (image.opt / "gateway.yml").write_text(yaml.safe_dump(chart_file(site, port, extra)))
     (image.opt / "gateway.yml").chmod(0o644)
-    env = variables(OVERLAY) | {
+    env = {
         "JAVA_OPTS": "-XX:GCTimeRatio=19",
         "SENTRY_ENABLED": "false",
         "KAFKA_PRODUCER_SASL_JAAS_CONFIG": apache_kafka.security.writer.jaas(),
@@ -148,7 +148,7 @@ def test_it_serves_under_the_charts_command_settings_and_probe(image, site, apac
             timeout=30,
         )
         assert (reply.status_code, topic.values()) == (200, [pulse()])
-        assert len(apache_kafka.read(held["topicName"])) == 1
+        assert len(apache_kafka.read(QUARANTINE.name)) == 1
         metrics = requests.get(f"http://127.0.0.1:{metrics_port}/metrics", timeout=30).text
         assert f'sluicegate_records_total{{topic="{topic.name}"}} 1.0' in metrics
         report = run(*image.command("sluicegate", "check", "/opt/gateway.yml", env=env))

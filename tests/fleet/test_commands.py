@@ -31,13 +31,13 @@ def rows(block, *options):
 
 def test_a_block_is_added_listed_and_removed(block):
     assert block("list").stderr == "Blocks: 0.\n"
-    assert block("add", "--user", "ana", "--reason", "Withdrew").exit_code == 0
+    assert block("add", "--user", "ana", "--reason", "Withdrew", "--by", "Pat").exit_code == 0
     assert block("add", "--source", "ana", "--reason", "Broken").exit_code == 0
     assert [(row["kind"], row["id"], row["reason"]) for row in rows(block)] == [
         ("user", "ana", "Withdrew"),
         ("source", "ana", "Broken"),
     ]
-    assert block("list", "--user", "ana").stdout.endswith('Z  user "ana": Withdrew\n')
+    assert block("list", "--user", "ana").stdout.endswith('Z  user "ana": Withdrew (by Pat)\n')
     assert block("remove", "--user", "ana").exit_code == 0
     assert [row["kind"] for row in rows(block)] == ["source"]
     missed = block("remove", "--source", "Ana")

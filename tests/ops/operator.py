@@ -1,4 +1,4 @@
-"""A gateway with a quarantine topic of its own, and the commands of its operator."""
+"""The commands of a gateway's operator."""
 
 import copy
 import json
@@ -11,6 +11,7 @@ import yaml
 from click.testing import CliRunner
 
 from app.cli import main
+from tests.support.memory_kafka import MemoryKafka
 from tests.support.site import HEART_RATE
 
 SLUICEGATE = str(Path(sys.executable).with_name("sluicegate"))
@@ -25,10 +26,11 @@ def heart_rate(**types):
     return schema
 
 
-def new_quarantine(broker, **options):
-    name = f"held_{uuid.uuid4().hex[:8]}"
-    broker.create_topic(name, **options)
-    return name
+def for_everybody(broker):
+    """The `quarantine` section that holds every sender's records. A pool creates its own topic."""
+    if isinstance(broker, MemoryKafka):
+        broker.create_quarantine()
+    return {"enabled": True}
 
 
 def scram_logins(security, **accounts):

@@ -7,7 +7,7 @@ import pytest
 from app.demo.broker import Broker
 from app.demo.issuer import Issuer
 from app.demo.registry import Registry
-from tests.ops.operator import SLUICEGATE, Operator, new_quarantine
+from tests.ops.operator import SLUICEGATE, Operator, for_everybody
 from tests.support.daemon import unused_port
 from tests.support.site import Site
 
@@ -42,7 +42,7 @@ def test_a_sound_setup_passes_even_beside_a_running_gateway(site, check):
     taken = site.registry.url.removeprefix("http://")
     server = {"metricsAddress": taken, "baseUri": f"http://{taken}/kafka/"}
 
-    result = check({"server": server, "quarantine": {"topic": new_quarantine(site.broker)}})
+    result = check({"server": server, "quarantine": for_everybody(site.broker)})
 
     assert result.returncode == 0
     assert [line.partition(":")[0] for line in lines(result, "ok")] == [
@@ -80,7 +80,7 @@ def test_every_outage_is_reported_with_its_fix_and_no_secret(site, check):
     [
         ({"server": {"maxRequestSise": 1}}, "maxRequestSise"),
         ({"kafka": {"producer": {"no.such.property": 1}}}, "no.such.property"),
-        ({"quarantine": {"topic": "never_made"}}, "never_made does not exist"),
+        ({"quarantine": {"enabled": "sometimes"}}, "quarantine.enabled"),
     ],
 )
 def test_a_wrong_setting_is_named(check, sections, named):

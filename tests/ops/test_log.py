@@ -5,7 +5,7 @@ import pytest
 from app import create_app
 from app.demo.issuer import Issuer
 from app.pool import own_pool, pool_config
-from tests.ops.operator import new_quarantine
+from tests.ops.operator import for_everybody
 from tests.support.kafka_mock import FaultyBroker
 from tests.support.site import Site, key, pulse
 from workers.telemetry.log import REQUEST_LOGGER, flush_logs
@@ -107,7 +107,7 @@ def test_an_expired_token_is_logged_as_such(post, topic):
 
 
 def test_quarantined_records_are_counted_without_their_values(post, site, topic):
-    sections = {"quarantine": {"topic": new_quarantine(site.broker)}}
+    sections = {"quarantine": for_everybody(site.broker)}
 
     _, line = post(topic.batch(pulse(), pulse("private")), sections=sections)
 

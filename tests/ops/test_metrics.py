@@ -12,7 +12,7 @@ import requests
 from prometheus_client.parser import text_string_to_metric_families
 
 from app.demo.registry import Registry
-from tests.ops.operator import new_quarantine
+from tests.ops.operator import for_everybody
 from tests.support.daemon import accepts_connections, unused_port
 from tests.support.gateway import ROOT, Gateway
 from tests.support.site import HEART_RATE, Site, key, pulse
@@ -27,7 +27,7 @@ class Watched:
         content = site.gateway_file(
             server={"metricsAddress": f"127.0.0.1:{self.port}"},
             kafka={"producers": 2, "schemaRefresh": 1},
-            quarantine={"topic": new_quarantine(site.broker)},
+            quarantine=for_everybody(site.broker),
             topics={self.topic.name: {"unknownMembers": "drop"}},
         )
         self.gateway = Gateway(directory, content)

@@ -9,7 +9,7 @@ from app import create_app
 from app.demo.broker import Broker
 from app.demo.registry import Registry
 from tests.deploy.commands import run
-from tests.ops.operator import SLUICEGATE, new_quarantine
+from tests.ops.operator import SLUICEGATE, for_everybody
 from tests.support.gateway import ROOT, Gateway
 from tests.support.site import HEART_RATE, OBSERVATION_KEY, Site, key
 
@@ -45,7 +45,7 @@ def gateway(site, tmp_path):
         registry.register("heart_rate-key", OBSERVATION_KEY)
         registry.register("heart_rate-value", HEART_RATE)
         own = Site(broker, registry, site.issuer)
-        content = own.gateway_file(quarantine={"topic": new_quarantine(broker)})
+        content = own.gateway_file(quarantine=for_everybody(broker))
         with Gateway(tmp_path, content) as gateway:
             yield gateway
 

@@ -3,7 +3,7 @@
 import pytest
 from confluent_kafka import admin
 
-from tests.ops.operator import Operator, new_quarantine, scram_logins
+from tests.ops.operator import Operator, scram_logins
 from tests.support.kafka_security import Account
 from tests.support.site import Site
 
@@ -15,10 +15,10 @@ def real(site, apache_kafka):
 
 @pytest.fixture
 def operator_of(real, tmp_path):
-    def operator_of(held, *, accept_expiry=False, **accounts):
-        kafka = scram_logins(real.broker.security, **accounts)
-        quarantine = {"topic": held, "acceptExpiry": accept_expiry}
-        return Operator(tmp_path, real.gateway_file(kafka=kafka, quarantine=quarantine))
+    def operator_of(**accounts):
+        return Operator(
+            tmp_path, real.gateway_file(kafka=scram_logins(real.broker.security, **accounts))
+        )
 
     return operator_of
 
@@ -39,7 +39,7 @@ def allow(real, account, topic, operation):
 
 @pytest.mark.parametrize("client", ["admin", "producer"])
 def test_check_names_the_client_whose_login_is_refused(real, operator_of, client):
-    operator = operator_of(None, **{client: Account("gateway", "hunter2")})
+    operator = operator_of(**{client: Account("gateway", "hunter2")})
 
     result = operator.check()
 
@@ -48,41 +48,16 @@ def test_check_names_the_client_whose_login_is_refused(real, operator_of, client
     assert "hunter2" not in result.stdout
 
 
-@pytest.mark.parametrize(
-    ("config", "status", "said"),
-    [
-        ({"cleanup.policy": "compact"}, 1, "is compacted"),
-        ({"retention.ms": 604_800_000}, 1, "quarantine.acceptExpiry is not set"),
-        ({"retention.ms": -1, "retention.bytes": 10**9}, 1, "expires its entries"),
-        ({"retention.ms": -1}, 0, "ok       quarantine"),
-    ],
-)
-def test_check_says_if_kafka_would_discard_entries(real, operator_of, config, status, said):
-    result = operator_of(new_quarantine(real.broker, config=config)).check()
-
-    assert result.returncode == status and said in result.stdout
-
-
-def test_check_still_warns_of_an_expiry_that_was_accepted(real, operator_of):
-    held = new_quarantine(real.broker, config={"retention.ms": 604_800_000})
-
-    result = operator_of(held, accept_expiry=True).check()
-
-    assert result.returncode == 0 and f"entries of {held} after 7 days" in result.stdout
-
-
 def test_check_names_the_topics_whose_limits_the_account_cannot_read(real, operator_of):
     shown, hidden = real.topic(), real.topic()
-    held = new_quarantine(real.broker, config={"retention.ms": -1})
     limited = real.broker.security.describer
     allow(real, limited, shown.name, admin.AclOperation.DESCRIBE_CONFIGS)
 
-    report = operator_of(held, admin=limited).check("--all").stdout
+    report = operator_of(admin=limited).check("--all").stdout
 
     (warning,) = [line for line in report.splitlines() if "cannot read the limits of" in line]
     named = set(warning.partition("limits of ")[2].split(", "))
     assert hidden.name in named and shown.name not in named
-    assert f"problem  quarantine: the topic {held} may expire" in report
 
 
 def test_check_says_what_the_shared_topics_lack(real, operator_of):
@@ -92,11 +67,11 @@ def test_check_says_what_the_shared_topics_lack(real, operator_of):
     real.broker.create_topic("_sluicegate_blocks", config={"retention.ms": 604_800_000})
     client = admin.AdminClient({"bootstrap.servers": real.broker.bootstrap})
     try:
-        expiring = operator_of(None).check().stdout
-        denied = operator_of(None, admin=limited, producer=limited).check().stdout
+        expiring = operator_of().check().stdout
+        denied = operator_of(admin=limited, producer=limited).check().stdout
     finally:
         client.delete_topics(["_sluicegate_blocks"])["_sluicegate_blocks"].result(30)
-    missing = operator_of(None).check().stdout
+    missing = operator_of().check().stdout
 
     assert "problem  shared topics: Kafka deletes old records of _sluicegate_blocks" in expiring
     assert "kafka.admin may not read: _sluicegate_blocks, _sluicegate_retries\n" in denied
@@ -105,12 +80,12 @@ def test_check_says_what_the_shared_topics_lack(real, operator_of):
 
 
 def test_check_names_the_topics_that_the_producer_may_not_write(real, operator_of):
-    opened, closed, held = real.topic(), real.topic(), new_quarantine(real.broker)
+    opened, closed = real.topic(), real.topic()
     limited = real.broker.security.describer
     allow(real, limited, opened.name, admin.AclOperation.WRITE)
 
-    result = operator_of(held, producer=limited).check()
+    result = operator_of(producer=limited).check()
 
-    (problem,) = [line for line in result.stdout.splitlines() if line.startswith("problem")]
-    named = set(problem.partition("may not write to ")[2].split(", "))
-    assert {closed.name, held} <= named and opened.name not in named
+    (warning,) = [line for line in result.stdout.splitlines() if "may not write to" in line]
+    named = set(warning.partition("may not write to ")[2].split(", "))
+    assert closed.name in named and opened.name not in named

@@ -5,17 +5,18 @@ import pytest
 from flask import url_for
 
 from app import create_app, services
+from app.audit import Action
 from app.auth import Forbidden
 from app.publish.rules import Rule
 from app.quarantine.backlog import QuarantineEntry
-from app.quarantine.format import read_value
+from app.quarantine.format import Place, read_value
 from app.quarantine.replay import Replay
-from app.quarantine.store import QuarantineWriter
-from tests.ops.operator import heart_rate, new_quarantine
+from tests.ops.operator import heart_rate
 from tests.proxy.caller import entry_codes, pulse_bytes, v3_record
 from tests.support.samples import record_set
 from tests.support.site import BINARY, key, pulse
 from workers.topics.reader import KafkaRecord
+from workers.topics.shared import QUARANTINE
 
 
 class NoSecondSource(Rule):
@@ -28,20 +29,20 @@ class NoSecondSource(Rule):
 def test_a_new_rule_is_obeyed_by_all_five_sources(
     site, kafka, topic, make_caller, settings_with, monkeypatch, source, is_taken
 ):
-    quarantine, sent_key = {"topic": new_quarantine(site.broker)}, key(source=source)
-    make_caller(quarantine=quarantine).post(topic, topic.batch(pulse("noon"), key=sent_key))
-    (message,) = kafka.read(quarantine["topic"])
+    sent_key = key(source=source)
+    kafka.create_quarantine()
+    make_caller().post(topic, topic.batch(pulse("noon"), key=sent_key))
+    (message,) = kafka.read(QUARANTINE.name)
     stored = KafkaRecord(message.partition(), message.offset(), message.key(), message.value())
+    held = QuarantineEntry(stored, Place(stored.key), read_value(stored.key, stored.value))
     site.registry.register(f"{topic.name}-value", heart_rate(time="string"))
     build_rules = services.build_rules
     monkeypatch.setattr(services, "build_rules", lambda *a: [*build_rules(*a), NoSecondSource()])
-    caller, settings = make_caller(), settings_with(quarantine=quarantine)
+    caller, settings = make_caller(), settings_with()
     batch = topic.batch(pulse(), key=sent_key)
-    pipeline, writer = services.build_pipeline(settings, kafka), QuarantineWriter(settings, kafka)
+    pipeline, action = services.build_pipeline(settings, kafka), Action("", "", "", None)
 
-    (replayed,) = Replay(pipeline, writer, {}, drop_ignored=False).send(
-        [QuarantineEntry(stored, read_value(stored.value))]
-    )
+    (replayed,) = Replay(pipeline, {}, action, drop_ignored=False).rehearse([held])
     statuses = [
         caller.post(topic, batch).status_code,
         caller.post(topic, batch, path="/validate").status_code,
@@ -51,7 +52,7 @@ def test_a_new_rule_is_obeyed_by_all_five_sources(
 
     assert replayed.why_left == (None if is_taken else "Not this source")
     assert (statuses, codes) == (([200] * 3, [200]) if is_taken else ([403] * 3, [40301]))
-    assert len(topic.messages()) == (4 if is_taken else 0)
+    assert len(topic.messages()) == (3 if is_taken else 0)
 
 
 def test_a_route_that_is_added_later_needs_a_token(site, app):

@@ -1,21 +1,24 @@
 import base64
 import json
+from collections import defaultdict
 
 import pytest
 
-from tests.ops.operator import new_quarantine
+from tests.proxy.caller import CLIENT, PROJECT_ADMIN, record_schema
 from tests.support.samples import avro_bytes, record_set
 from tests.support.site import BINARY, HEART_RATE, key, pulse
+from workers.topics.shared import QUARANTINE
 
 
 @pytest.fixture
 def held(site):
-    return new_quarantine(site.broker)
+    site.broker.create_quarantine()
+    return QUARANTINE.name
 
 
 @pytest.fixture
 def client(make_client, topic, held):
-    return make_client(quarantine={"topic": held})
+    return make_client()
 
 
 @pytest.fixture
@@ -46,10 +49,11 @@ def test_good_records_are_stored_and_bad_ones_held(post, site, topic, held):
     assert "soon" not in reply.text
     first, second = entries(site, held)
     assert first.pop("time_ms") > 1.7e12
-    assert first.pop("token").keys() == {"client_id", "issued_at_epoch_s"}
+    assert first.pop("token").keys() == {"client_id", "issued_at_epoch_s", "sources", "projects"}
+    assert base64.b64decode(first.pop("key")) == topic.messages()[0].key()
     assert first == {
         "type": "quarantined",
-        "format": 1,
+        "format": 2,
         "topic": topic.name,
         "request_id": reply.headers["X-Request-Id"],
         "index": 1,
@@ -61,7 +65,7 @@ def test_good_records_are_stored_and_bad_ones_held(post, site, topic, held):
     assert second["json"] == "null"
 
 
-def test_an_entry_has_its_own_key_as_it_would_be_stored(post, site, topic, held):
+def test_an_entry_holds_its_records_key_as_it_would_be_stored(post, site, topic, held):
     batch = topic.batch()
     for source in ("s-1", "s-2"):
         for value in (pulse(source), pulse()):
@@ -70,8 +74,8 @@ def test_an_entry_has_its_own_key_as_it_would_be_stored(post, site, topic, held)
     post(batch)
 
     stored = {k["sourceId"]: m.key() for k, m in zip(topic.keys(), topic.messages(), strict=True)}
-    messages = site.broker.read(held)
-    assert {json.loads(json.loads(m.value())["json"])["time"]: m.key() for m in messages} == stored
+    kept = {json.loads(e["json"])["time"]: base64.b64decode(e["key"]) for e in entries(site, held)}
+    assert kept == stored
     assert len(stored) == 2
 
 
@@ -99,7 +103,7 @@ def test_binary_values_are_held_byte_for_byte(post, site, topic, held):
         (403, {"key": key("u-2"), "value": pulse()}),
         (422, {"key": {"userId": "u-1"}, "value": pulse("x")}),
         (404, {"key": key(), "value": pulse("x"), "partition": 99}),
-        (413, {"key": key(), "value": pulse("x" * 1_100_000)}),
+        (413, {"key": key(), "value": pulse("x" * 9_000_000)}),
     ],
     ids=["foreign and bad", "foreign", "bad key", "no such partition", "too large to hold"],
 )
@@ -111,34 +115,83 @@ def test_other_faults_refuse_the_whole_batch(post, site, topic, held, status, re
     assert topic.messages() == site.broker.read(held) == []
 
 
-def test_a_missing_quarantine_topic_is_our_outage(site, topic, make_client):
-    client, url = make_client(quarantine={"topic": "never_made"}), f"/kafka/topics/{topic.name}"
+@pytest.mark.parametrize(
+    ("section", "statuses"),
+    [
+        ({}, [200, 422, 422]),
+        ({"enabled": True}, [200, 200, 200]),
+        ({"topic": "of_version_0_2"}, [200, 200, 200]),
+        ({"enabled": False}, [422, 422, 422]),
+    ],
+)
+def test_only_participants_records_are_held_by_default(
+    site, topic, held, make_caller, section, statuses
+):
+    caller, batch = make_caller(quarantine=section), topic.batch(pulse(), pulse("x"))
 
-    mixed = client.post(url, json=topic.batch(pulse(1), pulse("x")), headers=site.headers())
-    good = client.post(url, json=topic.batch(pulse(2)), headers=site.headers())
+    replies = [caller.post(topic, batch, **claims) for claims in ({}, CLIENT, PROJECT_ADMIN)]
 
-    assert (mixed.status_code, good.status_code) == (503, 200)
-    assert topic.values() == [pulse(2)]
-
-
-def test_quarantine_is_off_by_default(site, topic, make_client):
-    url = f"/kafka/topics/{topic.name}"
-
-    reply = make_client().post(url, json=topic.batch(pulse(), pulse("x")), headers=site.headers())
-
-    assert (reply.status_code, topic.messages()) == (422, [])
+    assert [reply.status_code for reply in replies] == statuses
+    assert len(topic.messages()) == len(entries(site, held)) == statuses.count(200)
 
 
-def test_clients_can_neither_see_nor_write_the_quarantine_topic(client, site, topic, held):
+@pytest.mark.parametrize(("section", "status"), [({}, 422), ({"enabled": True}, 503)])
+def test_without_the_topic_the_batch_is_refused_and_the_log_says_why(
+    topic, make_caller, caplog, section, status
+):
+    caller = make_caller(quarantine=section)
+
+    mixed = caller.post(topic, topic.batch(pulse(1), pulse("x")))
+    good = caller.post(topic, topic.batch(pulse(2)))
+
+    assert (mixed.status_code, good.status_code, topic.values()) == (status, 200, [pulse(2)])
+    assert '"detail":"It cannot be created."' in caplog.text and "created" not in mixed.text
+
+
+def test_each_entry_has_its_own_key_and_those_of_a_record_key_share_a_partition(
+    post, site, topic, held
+):
+    records = [{"key": key(source=f"s-{n % 2 + 1}"), "value": pulse("x")} for n in range(20)]
+
+    for _ in range(2):
+        post(topic.batch(records=records))
+
+    partitions = defaultdict(set)
+    for message in site.broker.read(held):
+        partitions[json.loads(message.value())["key"]].add(message.partition())
+    assert len({message.key() for message in site.broker.read(held)}) == 40
+    assert list(map(len, partitions.values())) == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "values", [[b"\xff" * 850_000], [b"\xff"] * 150_000], ids=["large", "many"]
+)
+def test_a_batch_that_would_be_taken_if_it_were_valid_is_held(post, site, held, values):
+    reply = post(record_set(values), site.headers(BINARY))
+
+    assert (reply.status_code, len(site.broker.read(held))) == (200, len(values))
+
+
+def test_an_inline_schema_cannot_multiply_the_size_of_a_batch(site, held, make_caller):
+    topic = site.topic(record_schema(a="long"))
+    foreign = json.dumps(record_schema(a="int") | {"doc": "x" * 60_000})
+    batch = topic.batch(*[{}] * 1000, value_schema_id=None, value_schema=foreign)
+
+    assert (make_caller().post(topic, batch).status_code, site.broker.read(held)) == (413, [])
+
+
+@pytest.mark.parametrize("name", [QUARANTINE.name, "sluicegate_quarantine"])
+def test_clients_can_neither_see_nor_write_a_quarantine_topic(client, site, topic, name):
+    site.broker.create_topic(name)
     for side, schema in (("key", topic.key_schema), ("value", topic.value_schema)):
-        site.registry.register(f"{held}-{side}", schema)
+        site.registry.register(f"{name}-{side}", schema)
     headers = site.headers(grant_type="client_credentials")
 
-    reply = client.post(f"/kafka/topics/{held}", json=topic.batch(pulse()), headers=headers)
+    reply = client.post(f"/kafka/topics/{name}", json=topic.batch(pulse()), headers=headers)
 
     assert reply.status_code == 404
     names = client.get("/kafka/topics", headers=headers).json
-    assert topic.name in names and held not in names
+    assert topic.name in names and name not in names
 
 
 def test_a_repeated_batch_is_held_once(post, site, topic, held):
@@ -176,26 +229,3 @@ def test_a_record_with_an_unknown_member_is_held_whole_as_it_was_sent(
         json.dumps(pulse(2, note=text)),
         "records[1].value.note",
     )
-
-
-@pytest.mark.parametrize(
-    ("limits", "accept_expiry", "status"),
-    [
-        ({"retention_ms": 604_800_000}, False, 503),
-        ({"retention_bytes": 10**9}, False, 503),
-        ({"known": False}, False, 503),
-        ({"needs_key": True}, False, 503),
-        ({"needs_key": True}, True, 503),
-        ({"retention_ms": 604_800_000}, True, 200),
-        ({"known": False}, True, 200),
-    ],
-)
-def test_no_200_rests_on_a_topic_that_loses_entries(
-    site, topic, make_caller, limits, accept_expiry, status
-):
-    held = new_quarantine(site.broker, **limits)
-    caller = make_caller(quarantine={"topic": held, "acceptExpiry": accept_expiry})
-
-    assert caller.post(topic, topic.batch(pulse(1), pulse("x"))).status_code == status
-    assert len(topic.messages()) == len(entries(site, held)) == (status == 200)
-    assert caller.post(topic, topic.batch(pulse(2))).status_code == 200

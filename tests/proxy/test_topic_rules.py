@@ -5,11 +5,7 @@ from unittest import mock
 
 import pytest
 
-from app.auth.sender import OPERATOR
-from app.codec.binary.stored_key import StoredKey
 from app.demo.issuer import Issuer
-from app.publish.model import Submission
-from app.publish.permissions import Permissions
 from tests.proxy.caller import CLIENT, SYSTEM_ADMIN, entry_codes, pulse_bytes, record_schema
 from tests.support.samples import record_set
 from tests.support.site import BINARY, key, pulse
@@ -143,14 +139,6 @@ def test_report_only_logs_once_and_does_not_relax_a_providers_rules(site, make_c
     assert f"client 'demo' and user 'u-1' to {closed.name}" in call.args[0] % call.args[1:]
     assert caller.post(closed, closed.batch(pulse()), headers=bearer(shop)).status_code == 403
     assert len(closed.messages()) == 2
-
-
-@pytest.mark.parametrize("stored", [None, StoredKey(b"k", None), StoredKey(b"k", {"userId": "u"})])
-def test_replay_is_subject_to_no_rule(stored):
-    rule = Permissions()
-
-    assert rule.check_sender(Submission("any", OPERATOR)) is None
-    assert rule.check_key(Submission("any", OPERATOR), stored) is None
 
 
 def test_a_null_project_means_nothing_in_a_providers_key(make_caller, topic, shop):

@@ -3,7 +3,7 @@
 import pytest
 
 from app.config import ConfigError
-from tests.ops.operator import new_quarantine
+from tests.ops.operator import for_everybody
 from tests.proxy.caller import CLIENT, entries, entry_codes, pulse_bytes, refusal, v3_record
 from tests.support.samples import record_set
 from tests.support.site import BINARY, key, pulse
@@ -91,8 +91,9 @@ def test_a_participant_cannot_write_a_string_key(site, make_caller):
 
 def test_tombstones_are_stored_where_allowed_and_need_no_schema(site, make_caller):
     topic, other = site.topic(), site.topic()
-    held = new_quarantine(site.broker)
-    caller = make_caller(topics={topic.name: {"tombstones": True}}, quarantine={"topic": held})
+    caller = make_caller(
+        topics={topic.name: {"tombstones": True}}, quarantine=for_everybody(site.broker)
+    )
 
     caller.post(topic, topic.batch(None, pulse(), None))
     reply = caller.post(topic, topic.batch(None, value_schema_id=None))
@@ -119,8 +120,10 @@ def test_only_an_explicit_null_is_a_tombstone(topic, make_caller):
 
 @pytest.mark.parametrize("tombstones", [True, False])
 def test_a_value_under_a_wrong_name_is_not_taken_for_a_null_one(site, make_caller, tombstones):
-    topic, held = site.topic(), new_quarantine(site.broker)
-    caller = make_caller(topics={"*": {"tombstones": tombstones}}, quarantine={"topic": held})
+    topic = site.topic()
+    caller = make_caller(
+        topics={"*": {"tombstones": tombstones}}, quarantine=for_everybody(site.broker)
+    )
     misnamed = {"key": key(), "Value": pulse()}
 
     batch = caller.post(topic, topic.batch() | {"records": [misnamed]})

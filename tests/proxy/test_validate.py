@@ -3,9 +3,10 @@ import json
 
 import pytest
 
-from tests.ops.operator import new_quarantine
+from tests.ops.operator import for_everybody
 from tests.support.samples import avro_bytes, record_set
 from tests.support.site import BINARY, HEART_RATE, key, pulse
+from workers.topics.shared import QUARANTINE
 
 
 @pytest.fixture
@@ -139,16 +140,14 @@ def test_a_refusal_is_that_of_the_real_post(site, topic, make_client, status, ch
 
 
 def test_nothing_is_quarantined(site, topic, make_client):
-    held = new_quarantine(site.broker)
-
-    reply = make_client(quarantine={"topic": held}).post(
+    reply = make_client(quarantine=for_everybody(site.broker)).post(
         f"/kafka/topics/{topic.name}/validate",
         data=json.dumps(topic.batch(pulse(), pulse("x"))),
         headers=site.headers(),
     )
 
     assert (reply.status_code, paths(reply)) == (422, ["records[1].value.time"])
-    assert topic.messages() == site.broker.read(held) == []
+    assert topic.messages() == site.broker.read(QUARANTINE.name) == []
 
 
 def test_an_idempotency_key_is_not_used_up(site, topic, make_client):

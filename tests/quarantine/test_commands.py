@@ -1,18 +1,28 @@
 """Choosing, exporting, correcting and discarding entries."""
 
 import base64
+import getpass
 import json
+import os
+import pty
+import socket
+import subprocess
+import time
+from datetime import datetime
 from types import SimpleNamespace
 
 import pytest
 
 from app.publish.model import Owner
 from app.quarantine.backlog import QuarantineEntry, Selection
-from app.quarantine.format import TokenFacts
+from app.quarantine.format import Place, TokenFacts
+from tests.ops.operator import SLUICEGATE, Operator
 from tests.proxy.caller import pulse_bytes, record_schema
+from tests.quarantine.support import audit
 from tests.support.samples import record_set
 from tests.support.site import BINARY, key, pulse
 from workers.topics.reader import KafkaRecord
+from workers.topics.shared import AUDIT
 
 
 def exported(operator, *words):
@@ -21,13 +31,13 @@ def exported(operator, *words):
 
 @pytest.fixture
 def replay_with(operator, tmp_path):
-    def replay_with(content):
+    def replay_with(content, *options):
         path = tmp_path / "corrected.jsonl"
         lines = (
             content if isinstance(content, bytes) else "\n".join(map(json.dumps, content)).encode()
         )
         path.write_bytes(lines)
-        return operator.quarantine("replay", "--corrected", str(path))
+        return operator.quarantine("replay", "--corrected", str(path), *options)
 
     return replay_with
 
@@ -63,8 +73,41 @@ def test_corrected_entries_are_replayed_and_the_others_stay(operator, post, topi
     assert again.exit_code == 1 and first["id"] in again.stderr
 
 
-def test_a_corrected_file_may_be_saved_as_an_editor_would(operator, post, site, replay_with):
-    topic = site.topic(record_schema(a="int"))
+def test_a_changed_value_says_so_in_a_header_and_in_the_audit(operator, post, own, replay_with):
+    topic = own.topic(record_schema(a="int"))
+    post(topic, topic.batch({"a": "one"}, {"a": 2, "b": "é"}))
+    own.registry.register(f"{topic.name}-value", record_schema(a="int", b=("string", "")))
+    changed, untouched = exported(operator)
+
+    replay_with([changed | {"value": {"a": 1}}, untouched], "--by", "Pat", "--reason", "A typo")
+
+    first, second = (message.headers() for message in topic.messages())
+    ((name, trace),), (action,) = first, audit(operator)
+    assert (name, second) == ("sluicegate.corrected", None)
+    assert json.loads(trace) == {
+        "by": "Pat",
+        "at": action["at"],
+        "reason": "A typo",
+        "fault": changed["reason"],
+    }
+    assert (action["action"], action["by"], action["reason"]) == ("correct", "Pat", "A typo")
+    assert abs(datetime.fromisoformat(action["at"]).timestamp() - time.time()) < 60
+
+
+def test_a_record_without_a_value_can_be_given_one_and_is_never_a_tombstone(
+    own, post, topic, replay_with, tmp_path
+):
+    post(topic, topic.batch(records=[{"key": key()}]))
+    operator = Operator(tmp_path, own.gateway_file(topics={"*": {"tombstones": True}}))
+
+    assert "it is missing" in operator.quarantine("replay").stdout
+    (row,) = exported(operator)
+    assert "value" not in row and replay_with([row | {"value": pulse()}]).exit_code == 0
+    assert topic.values() == [pulse()]
+
+
+def test_a_corrected_file_may_be_saved_as_an_editor_would(operator, post, own, replay_with):
+    topic = own.topic(record_schema(a="int"))
     post(topic, topic.batch({"a": "x"}, {"a": "y"}))
     texts = [json.dumps(row | {"value": {"a": 1}}, indent=2) for row in exported(operator)]
 
@@ -90,7 +133,7 @@ def test_a_bad_correction_changes_nothing(operator, post, topic, replay_with, ch
     result = replay_with(change(*exported(operator)))
 
     assert result.exit_code == 1 and cause in result.output
-    assert (topic.messages(), len(operator.rows("list"))) == ([], 1)
+    assert (topic.messages(), len(operator.rows("list")), audit(operator)) == ([], 1, [])
 
 
 def test_discard_asks_first_and_takes_only_the_chosen_project(operator, post, topic):
@@ -106,6 +149,55 @@ def test_discard_asks_first_and_takes_only_the_chosen_project(operator, post, to
     assert operator.rows("list", "--project", "other") == []
 
 
+def test_the_audit_says_who_discarded_and_blocked_but_keeps_no_users_id(operator, post, own, topic):
+    post(topic, topic.batch(pulse("a"), pulse("b"), key=key("ana-1234")))
+
+    operator.quarantine("discard", "--yes", "--user", "ana-1234", "--reason", "Test data")
+    for user in ("ana-1234", "ben"):
+        operator.run("block", "add", "--user", user, "--reason", "Left", "--by", "Pat")
+    operator.run("block", "remove", "--user", "ana-1234", "--by", "Sam")
+
+    actions = audit(operator, "--about", "ana-1234")
+    assert [(each["action"], each["by"], each["reason"]) for each in actions] == [
+        ("discard", f"{getpass.getuser()}@{socket.gethostname()}", "Test data"),
+        ("block", "Pat", "Left"),
+        ("unblock", "Sam", None),
+    ]
+    assert actions[0]["what"].startswith("2 entries") and len(audit(operator)) == 4
+    assert operator.run("audit").stdout.endswith(": no reason was given\n")
+    assert not any(b"ana-1234" in message.value() for message in own.broker.read(AUDIT.name))
+
+
+def test_list_opens_with_a_line_for_each_topic_and_field(operator, post, own, topic):
+    other = own.topic(record_schema(steps={"type": "array", "items": "int"}))
+    post(other, other.batch({"steps": ["a"]}, {"steps": [1, "b"]}))
+    for user in ("ana", "ben", "cem"):
+        post(topic, topic.batch(pulse(), pulse("a"), pulse("b"), key=key(user)))
+
+    lines = operator.quarantine("list").stdout.splitlines()
+
+    assert lines[0].startswith(f"{topic.name}  value.time  entries: 6  users: 3  20")
+    assert lines[0].endswith("expected a double (a number)")
+    assert lines[1].startswith(f"{other.name}  value.steps[]  entries: 2  users: 1  ")
+    assert (lines[2], len(lines)) == ("", 11)
+    assert operator.quarantine("list", "--summary").stdout.splitlines() == lines[:2]
+
+
+@pytest.mark.parametrize(
+    "words", ["quarantine list", "quarantine replay", "erase --user u-1 --yes"]
+)
+def test_a_terminal_shows_progress(operator, post, topic, words):
+    post(topic, topic.batch(pulse("a")))
+    terminal, its_other_end = pty.openpty()
+    command = [SLUICEGATE, *words.split(), str(operator.config)]
+
+    result = subprocess.run(command, stdout=subprocess.PIPE, stderr=its_other_end, timeout=60)
+
+    shown = os.read(terminal, 65536)
+    os.close(terminal), os.close(its_other_end)
+    assert b"Reading entries: 0%\r" in shown and b"%" not in result.stdout
+
+
 def test_one_entry_is_chosen_by_its_id(operator, post, topic):
     post(topic, topic.batch(pulse("a"), pulse("b")))
     first, second = operator.rows("list")
@@ -118,7 +210,7 @@ def test_one_entry_is_chosen_by_its_id(operator, post, topic):
 def test_a_providers_subject_and_a_participant_of_that_name_are_told_apart():
     def held(user, **token):
         entry = SimpleNamespace(topic="t", token=TokenFacts(**token))
-        return QuarantineEntry(KafkaRecord(0, 0, None, None), entry, Owner(user=user))
+        return QuarantineEntry(KafkaRecord(0, 0, None, None), Place(b""), entry, Owner(user=user))
 
     own = held("ana")
     for_her = held("ana", subject="connector", provider="https://other")

@@ -1,21 +1,24 @@
 """What the embedded broker cannot show: rights, deletion from disk, and a large topic."""
 
 import json
+import re
 import subprocess
 import sys
-from contextlib import suppress
+import time
+from datetime import datetime
 
 import pytest
 import requests
-from confluent_kafka import Producer, TopicPartition, admin
 
-from tests.ops.operator import SLUICEGATE, Operator, new_quarantine, scram_logins
-from tests.ops.test_real_kafka import allow
-from tests.quarantine.support import TEXT_TIME
+from tests.console.support import status_rows
+from tests.ops.operator import SLUICEGATE, Operator
+from tests.quarantine.stock import QUICK, STOCK_RIGHTS
+from tests.quarantine.support import PARTITIONS, TEXT_TIME, audit, fix, times, write_entries
 from tests.support.gateway import Gateway, wait_for
-from tests.support.samples import avro_bytes, avro_datum, framed
-from tests.support.site import Site, key, pulse
+from tests.support.site import key, pulse
+from workers.topics.shared import ACTIVITY, AUDIT, BLOCKS, GATEWAY_TOPICS, QUARANTINE
 
+HELD = QUARANTINE.name
 # A child inherits its parent's peak, so a small process must be the one to start the command.
 PEAK_KIB = (
     "import resource, subprocess, sys;"
@@ -24,186 +27,194 @@ PEAK_KIB = (
 )
 
 
-@pytest.fixture(scope="module")
-def disk(apache_kafka):
-    return apache_kafka.directory
-
-
-@pytest.fixture(scope="module")
-def real(site, apache_kafka):
-    return Site(apache_kafka, site.registry, site.issuer)
-
-
 @pytest.fixture
-def operator_of(real, tmp_path):
-    def operator_of(held, **accounts):
-        kafka = scram_logins(real.broker.security, **accounts)
-        return Operator(tmp_path, real.gateway_file(kafka=kafka, quarantine={"topic": held}))
-
-    return operator_of
+def operator(real, tmp_path):
+    return Operator(tmp_path, real.gateway_file())
 
 
-def hold(real, held, topic, times, user="u"):
-    """Write entries in the documented format."""
-    producer = Producer({"bootstrap.servers": real.broker.bootstrap})
-    stored_key = framed(
-        topic.key_id, avro_bytes(topic.key_schema, {"userId": user, "sourceId": "s"})
-    )
-    for index, time in enumerate(times):
-        entry = {"type": "quarantined", "format": 1, "topic": topic.name, "request_id": "r"}
-        entry |= {"index": index, "time_ms": 1, "path": "p", "reason": "r"}
-        producer.produce(held, json.dumps(entry | {"json": json.dumps(pulse(time))}), stored_key)
-    assert producer.flush(120) == 0
+def post(real, gateway, topic, *values, user="u-1", **claims):
+    body = json.dumps(topic.batch(*values, key=key(user)))
+    url, headers = f"{gateway.url}/topics/{topic.name}", real.headers(sub=user, **claims)
+    return requests.post(url, body, headers=headers, timeout=30).status_code
 
 
-def stored_times(topic):
-    return [avro_datum(TEXT_TIME, message.value())["time"] for message in topic.messages()]
+def create_quarantine(real, **changes):
+    real.broker.create_topic(HELD, PARTITIONS, QUARANTINE.settings)
+    if changes:
+        real.broker.change_topic(HELD, **changes)
 
 
-def test_a_record_goes_from_a_post_through_quarantine_to_its_topic(real, operator_of, tmp_path):
-    topic, held = real.topic(), new_quarantine(real.broker, partitions=3)
-    with Gateway(tmp_path, real.gateway_file(quarantine={"topic": held})) as gateway:
-        body = json.dumps(topic.batch(pulse("a"), pulse("b")))
-        requests.post(
-            f"{gateway.url}/topics/{topic.name}", body, headers=real.headers(), timeout=30
-        )
-    real.registry.register(f"{topic.name}-value", TEXT_TIME)
-    operator = operator_of(held)
+def test_by_default_a_phones_record_goes_through_quarantine_to_its_topic(real, operator, tmp_path):
+    real.grant()
+    topic, large = real.topic(), "x" * 900_000 + "\u00e9" * 70_000
+    assert f"held in {HELD}, which a gateway will create" in operator.check().stdout
+    with Gateway(tmp_path, real.gateway_file()) as gateway:
+        assert post(real, gateway, topic, pulse("a"), pulse(large), pulse("b")) == 200
+    fix(real, topic)
 
+    assert max(len(message.value()) for message in real.broker.read(HELD)) > 1_300_000
+    assert "Problems: 0." in operator.check().stdout
     assert [operator.quarantine("replay").exit_code for _ in range(2)] == [0, 0]
-    assert stored_times(topic) == ["a", "b"]
+    assert times(topic) == ["a", large, "b"]
 
 
-def test_markers_still_count_after_older_records_are_deleted(real, operator_of):
-    topic, held = real.topic(TEXT_TIME), new_quarantine(real.broker)
-    hold(real, held, topic, ["a", "b", "c", [], "d"])
-    limited = real.broker.security.describer
-    allow(real, limited, held, admin.AclOperation.READ)
-    operator = operator_of(held, admin=limited)
-    assert f"needs the Delete right on {held}" in operator.quarantine("replay").stderr
-    client = admin.AdminClient({"bootstrap.servers": real.broker.bootstrap})
-    (deleted,) = client.delete_records([TopicPartition(held, 0, 2)]).values()
-    deleted.result(30)
+@pytest.mark.parametrize(
+    ("lacking", "cause"),
+    [
+        ("CREATE", "cannot be created"),
+        ("WRITE", "may not write"),
+        ("DESCRIBE_CONFIGS", "cannot be described"),
+        (None, "deletes its old records"),
+    ],
+)
+def test_where_the_topic_cannot_be_had_a_phone_gets_422_and_the_operator_the_cause(
+    real, operator, tmp_path, lacking, cause
+):
+    topic = real.topic()
+    real.grant(set(STOCK_RIGHTS) - {lacking})
+    real.grant(topic=topic.name)
+    if lacking is None:
+        create_quarantine(real, cleanup_policy="compact,delete", retention_ms=10**9)
 
-    assert [row["entry"] for row in operator.rows("list")] == ["0:3"]
+    with Gateway(tmp_path, real.gateway_file()) as gateway:
+        assert post(real, gateway, topic, pulse(), pulse("a")) == 422
+        assert topic.messages() == []
+        wait_for(lambda: re.search(f"not held.*{cause}", gateway.log.read_text()), "the log")
+
+    assert re.search(f"warning  quarantine: .* gets 422.*\n.*{cause}", operator.check().stdout)
 
 
-def test_an_entry_is_marked_only_once_its_record_is_stored(real, operator_of):
-    topic, held = real.topic(TEXT_TIME), new_quarantine(real.broker)
-    hold(real, held, topic, ["a"])
-    limited = real.broker.security.describer
-    operator = operator_of(held, producer=limited, admin=limited)
+def test_an_entry_is_removed_only_once_its_record_is_stored(real, operator):
+    topic = real.topic(TEXT_TIME)
+    create_quarantine(real)
+    write_entries(real.broker, HELD, topic, ["a"])
 
     unread = operator.quarantine("list")
     assert unread.exit_code == 1 and "authorization failed" in unread.stderr
 
     # Reading takes no right to a consumer group.
-    allow(real, limited, held, admin.AclOperation.READ)
+    real.grant(["READ"], HELD)
     # Kafka starts an idempotent producer only for an account that may write somewhere.
-    allow(real, limited, "elsewhere", admin.AclOperation.WRITE)
+    real.grant(["WRITE"], "elsewhere")
     unsent = operator.quarantine("replay")
     assert unsent.exit_code == 1 and "authorization failed" in unsent.stderr
-    assert (stored_times(topic), len(operator.rows("list"))) == ([], 1)
+    assert (times(topic), len(operator.rows("list"))) == ([], 1)
 
-    allow(real, limited, topic.name, admin.AclOperation.WRITE)
-    unmarked = operator.quarantine("replay")
-    assert unmarked.exit_code == 1 and "stored but not marked" in unmarked.stderr
-    assert (stored_times(topic), len(operator.rows("list"))) == (["a"], 1)
+    real.grant(["WRITE"], topic.name)
+    kept = operator.quarantine("replay")
+    assert kept.exit_code == 1 and "stored but are still in quarantine" in kept.stderr
+    assert (times(topic), len(operator.rows("list"))) == (["a"], 1)
 
 
-def test_a_record_too_large_for_its_topic_is_left(real, operator_of):
+def test_a_record_too_large_for_its_topic_is_left(real, operator):
+    real.grant()
     topic = real.topic(TEXT_TIME, config={"max.message.bytes": 2000})
-    held = new_quarantine(real.broker)
-    hold(real, held, topic, ["a" * 1000, "b" * 3000, "c" * 1000, "d" * 1000])
+    create_quarantine(real)
+    write_entries(real.broker, HELD, topic, ["a" * 1000, "b" * 3000, "c" * 1000, "d" * 1000])
 
-    rows = operator_of(held).rows("replay")
+    rows = operator.rows("replay")
 
     assert "holds records of at most" in rows[1]["why"]
-    assert [time[0] for time in stored_times(topic)] == ["a", "c", "d"]
+    assert [time[0] for time in times(topic)] == ["a", "c", "d"]
 
 
-@pytest.mark.parametrize("command", ["list", "replay"])
-def test_memory_does_not_grow_with_the_topic(real, operator_of, command):
-    def peak_mib(entries):
-        topic, held = real.topic(TEXT_TIME), new_quarantine(real.broker)
-        hold(real, held, topic, ["x" * 10_000] * entries)
-        words = [SLUICEGATE, "quarantine", command, str(operator_of(held).config)]
-        result = subprocess.run([sys.executable, "-c", PEAK_KIB, *words], capture_output=True)
-        assert f": {entries}.".encode() in result.stderr
-        return int(result.stdout) / 1024
+def test_memory_does_not_grow_with_the_values(real, operator):
+    real.grant()
+    topic = real.topic(TEXT_TIME)
+    create_quarantine(real)
 
-    # The larger topic holds 100 MB more.
-    assert peak_mib(11_000) < peak_mib(1000) + 30
+    def peaks_mib(entries):
+        write_entries(real.broker, HELD, topic, ["x" * 10_000] * entries)
+        for command in ("list", "replay"):
+            words = [SLUICEGATE, "quarantine", command, str(operator.config)]
+            result = subprocess.run([sys.executable, "-c", PEAK_KIB, *words], capture_output=True)
+            assert f": {entries}.".encode() in result.stderr
+            yield int(result.stdout) / 1024
 
-
-def is_on_disk(disk, held, text):
-    for path in disk.glob(f"**/{held}-*/*.log*"):
-        with suppress(FileNotFoundError):
-            if text.encode() in path.read_bytes():
-                return True
-    return False
+    # The second round holds 100 MB more.
+    small, large = list(peaks_mib(1000)), list(peaks_mib(11_000))
+    assert max(after - before for before, after in zip(small, large, strict=True)) < 30
 
 
-def prompt_quarantine(real, **config):
-    config |= {"file.delete.delay.ms": 0, "compression.type": "uncompressed"}
-    return new_quarantine(real.broker, config=config)
-
-
-def segment_setting(real, held):
-    resource = admin.ConfigResource("topic", held)
-    client = admin.AdminClient({"bootstrap.servers": real.broker.bootstrap})
-    return client.describe_configs([resource])[resource].result(30)["segment.ms"].value
-
-
-@pytest.mark.parametrize(("config", "kept"), [({}, "604800000"), ({"segment.ms": 60_000}, "60000")])
-def test_replayed_content_leaves_the_disk_and_what_waits_stays(
-    real, disk, operator_of, config, kept
+def test_a_blocked_participant_is_erased_stays_erased_and_leaves_only_the_block(
+    real, operator, start_heartbeat, tmp_path
 ):
-    topic, held = real.topic(TEXT_TIME), prompt_quarantine(real, **config)
-    hold(real, held, topic, [["first to wait"], "replayed value", ["second to wait"]])
-    operator = operator_of(held)
-    before = [row["id"] for row in operator.rows("list")]
-    assert is_on_disk(disk, held, "replayed value")
-
-    assert operator.quarantine("replay").stderr == "Replayed: 1. Left: 2.\n"
-
-    wait_for(lambda: not is_on_disk(disk, held, "replayed value"), "the file to go", 60)
-    assert [row["id"] for row in operator.rows("list")] == [before[0], before[2]]
-    wait_for(lambda: segment_setting(real, held) == kept, "the topic's own setting")
-
-
-def test_without_the_right_to_begin_a_segment_the_command_says_what_stays(real, operator_of):
-    topic, held = real.topic(), prompt_quarantine(real)
-    hold(real, held, topic, ["a"])
-    limited = real.broker.security.describer
-    for right in (admin.AclOperation.READ, admin.AclOperation.DELETE):
-        allow(real, limited, held, right)
-
-    result = operator_of(held, admin=limited).quarantine("discard", "--yes")
-
-    assert result.exit_code == 0 and "AlterConfigs" in result.stderr
-    assert [m for m in real.broker.read(held) if m.key()] == []
-
-
-def test_erase_removes_one_participant_from_quarantine_and_activity(real, disk, tmp_path):
-    topic, held = real.topic(), prompt_quarantine(real)
-    content = real.gateway_file(quarantine={"topic": held})
-    operator = Operator(tmp_path, content)
-    with Gateway(tmp_path, content) as gateway:
-        for user in ("ana", "anaïs"):
-            batch = topic.batch(pulse(), pulse(f"secret of {user[-1]}"), key=key(user))
-            url, headers = f"{gateway.url}/topics/{topic.name}", real.headers(sub=user)
-            assert requests.post(url, json.dumps(batch), headers=headers, timeout=30).ok
-
-        declined = operator.run("erase", "--user", "ana", input="n\n")
+    real.grant()
+    topic, ana, ben = real.topic(), "Qz7-xW3vKp9", "Jy4_hB8nTc2"
+    for shared in GATEWAY_TOPICS:
+        real.broker.create_topic(
+            shared.name, 1, {**shared.settings, "compression.type": "uncompressed"}
+        )
+    with Gateway(tmp_path, real.gateway_file()) as gateway:
+        for user in (ana, ben):
+            assert post(real, gateway, topic, pulse(), pulse(f"secret of {user}"), user=user) == 200
+        wait_for(lambda: len(status_rows(operator)) == 2, "the activity")
+        mistyped = operator.run("block", "add", "--user", ana.lower(), "--reason", "Withdrew")
+        blocked = operator.run("block", "add", "--user", ana, "--reason", "Withdrew")
+        declined = operator.run("erase", "--user", ana, input="n\n")
         assert (declined.exit_code, len(operator.rows("list"))) == (1, 2)
-        result = operator.run("erase", "--user", "ana", "--yes")
 
+        result = operator.run("erase", "--user", ana, "--yes", "--by", "Pat")
+
+        assert [post(real, gateway, topic, pulse(), user=ana, **c) for c in ({}, {"exp": 1})] == [
+            403,
+            401,
+        ]
+        assert post(real, gateway, topic, pulse(), user=ben) == 200
+        wait_for(lambda: [row["records"] for row in status_rows(operator)] == [2], "later activity")
+
+    assert "never seen this user" in mistyped.stderr and "never" not in blocked.stderr
     assert result.exit_code == 0, result.output
-    assert "Quarantine entries erased: 1." in result.stdout and "within 6 minutes" in result.stdout
-    assert "will have left Kafka's disks by 20" in result.stdout and "Not touched" in result.stdout
-    wait_for(lambda: not is_on_disk(disk, held, "secret of a"), "the file to go", 60)
-    assert [row["user"] for row in operator.rows("list")] == ["anaïs"]
-    rows = map(json.loads, operator.run("status", "--json").stdout.splitlines())
-    assert [row["user"] for row in rows if row["topic"] == topic.name] == ["anaïs"]
-    assert len(topic.messages()) == 2
+    gone_by = re.search(r"Quarantine entries erased: 1\. .* by (\S+),", result.stdout)[1]
+    assert 8 < (datetime.fromisoformat(gone_by).timestamp() - time.time()) / 3600 < 8.2
+    assert f"shows: {topic.name}.\n" in result.stdout and "not blocked" not in result.stdout
+    assert [row["user"] for row in operator.rows("list") + status_rows(operator)] == [ben, ben]
+    erasure = audit(operator, "--about", ana)[-1]
+    assert (erasure["action"], erasure["by"], erasure["reason"]) == ("erase", "Pat", "Withdrew")
+
+    assert real.topics_on_disk_with(ana) == {topic.name, BLOCKS.name, ACTIVITY.name, HELD}
+    for name in (HELD, ACTIVITY.name):
+        real.broker.change_topic(name, **QUICK)
+    start_heartbeat()
+    wait_for(lambda: real.topics_on_disk_with(ana) == {topic.name, BLOCKS.name}, "compaction", 90)
+    assert real.topics_on_disk_with(f"secret of {ben}") == {HELD}
+    assert real.topics_on_disk_with("Pat") == {AUDIT.name}
+
+
+def test_erase_does_not_say_erased_of_what_may_stay_on_disk(real, operator):
+    real.grant()
+    topic = real.topic()
+    create_quarantine(real, cleanup_policy="delete", retention_ms=-1)
+    write_entries(real.broker, HELD, topic, ["a"], "ana")
+
+    result = operator.run("erase", "--user", "ana", "--yes")
+
+    assert result.exit_code == 1 and "erased" not in result.stdout
+    assert "removed: 1." in result.stdout and "cleanup.policy=compact" in result.stdout
+    assert "problem  quarantine: Kafka may keep the erased entries" in operator.check().stdout
+
+
+def test_erase_finds_the_shipped_old_topic_and_succeeds_once_that_is_migrated_and_deleted(
+    real, operator, start_heartbeat
+):
+    """The file has no `quarantine` section, as when Helm set the old topic by a variable."""
+    real.grant()
+    topic, old = real.topic(), "sluicegate_quarantine"
+    real.broker.create_topic(old, PARTITIONS, {"file.delete.delay.ms": 0})
+    create_quarantine(real, compression_type="uncompressed", **QUICK)
+    for user in ("ana", "ben"):
+        write_entries(real.broker, old, topic, [f"secret of {user}"], user, version=1)
+    assert "quarantine migrate" in operator.check().stdout
+    assert "you can delete that topic" in operator.quarantine("migrate").stdout
+
+    early = operator.run("erase", "--user", "ana", "--yes")
+    assert early.exit_code == 1 and f"The bytes of 1 stay in {old}" in early.stdout
+    client = real.broker._admin()
+    client.delete_topics([old])[old].result(30)
+    start_heartbeat()
+    late = operator.run("erase", "--user", "ana", "--yes")
+
+    assert late.exit_code == 0 and "erased before" in late.stdout
+    assert [row["user"] for row in operator.rows("list")] == ["ben"]
+    wait_for(lambda: not real.topics_on_disk_with("secret of ana"), "compaction", 90)
+    assert real.topics_on_disk_with("secret of ben") == {HELD}

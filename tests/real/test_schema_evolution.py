@@ -17,7 +17,7 @@ from confluent_kafka.serialization import MessageField, SerializationContext
 from tests.codec.evolution import draw_versions
 from tests.codec.support import enum
 from tests.java.oracles import avro_meanings
-from tests.ops.operator import Operator, new_quarantine
+from tests.ops.operator import Operator, for_everybody
 from tests.support.samples import Sampler, avro_datum, record_set, standard_bytes
 from tests.support.site import BINARY, OBSERVATION_KEY, key
 
@@ -184,7 +184,7 @@ def read_as_confluent_does(site, draws):
 def test_every_source_stores_what_was_sent_whatever_the_next_version_changes(
     site, make_client, tmp_path
 ):
-    quarantine = {"topic": new_quarantine(site.broker)}
+    quarantine = for_everybody(site.broker)
     draws = [make_draw(site, seed) for seed in range(DRAWS)]
     client = make_client(quarantine=quarantine)
 

@@ -7,12 +7,12 @@ import pytest
 
 from app import create_app
 from app.pool import pool_config
-from tests.ops.operator import new_quarantine
 from tests.proxy.caller import CLIENT, Caller, entries, entry_codes, v3_record
 from tests.support.gateway import wait_for
 from tests.support.kafka_mock import FaultyBroker
 from tests.support.site import Site, key, pulse
 from workers.pool.launcher import Pool
+from workers.topics.shared import QUARANTINE
 
 PARTITIONS = range(4)
 
@@ -93,8 +93,8 @@ def test_a_connectors_3000_keys_sent_six_times_past_a_dead_partition_are_stored_
 
 
 def test_a_resend_quarantines_its_invalid_record_once(own, connect):
-    topic, held = own.topic(), new_quarantine(own.broker)
-    caller = connect(topic, quarantine={"topic": held})
+    topic = own.topic()
+    caller = connect(topic)
 
     def send():
         return caller.post(topic, topic.batch(pulse(1), pulse("noon"), pulse(3)))
@@ -103,7 +103,7 @@ def test_a_resend_quarantines_its_invalid_record_once(own, connect):
     assert send().status_code == 504
     set_leaders(topic, 1)
     assert len(resend_until_stored(send).json["quarantined"]) == 1
-    assert (len(topic.messages()), len(own.broker.read(held))) == (2, 1)
+    assert (len(topic.messages()), len(own.broker.read(QUARANTINE.name))) == (2, 1)
 
 
 def test_a_streamed_record_that_timed_out_is_stored_once_and_keeps_its_time(own, connect):

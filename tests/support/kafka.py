@@ -119,6 +119,26 @@ class Cluster:
         client.create_topics([topic], request_timeout=_TIMEOUT_S)[name].result()
         self._wait_until(lambda: self._is_settled(expected_topic=name))
 
+    def change_topic(self, name: str, **settings: object) -> None:
+        """The names of the settings have underscores for dots."""
+        entries = [
+            admin.ConfigEntry(
+                key.replace("_", "."), str(value), incremental_operation=admin.AlterConfigOpType.SET
+            )
+            for key, value in settings.items()
+        ]
+        resource, client = (
+            admin.ConfigResource("topic", name, incremental_configs=entries),
+            self._admin(),
+        )
+        client.incremental_alter_configs([resource])[resource].result()
+
+        def is_applied() -> bool:
+            (found,) = client.describe_configs([admin.ConfigResource("topic", name)]).values()
+            return all(found.result()[entry.name].value == entry.value for entry in entries)
+
+        self._wait_until(is_applied)
+
     def leader(self, topic: str, partition: int = 0) -> int:
         """Return the broker that leads the partition, or -1 while none does."""
         return self._partitions(topic)[partition].leader

@@ -14,8 +14,10 @@ from workers.messages import (
     Failed,
     Partition,
     PoolError,
+    Quarantine,
     TopicLimits,
 )
+from workers.topics.shared import MAX_RECORD_BYTES, QUARANTINE
 
 _PARTITIONS = 4
 
@@ -47,6 +49,14 @@ class MemoryKafka:
     def create_topic(self, name, **limits):
         self._topics.setdefault(name, [[] for _ in range(_PARTITIONS)])
         self._limits[name] = TopicLimits(**{"limit_bytes": 1024 * 1024} | limits)
+
+    def create_quarantine(self):
+        """Until this is called, there is none, as for an account that may not create it."""
+        self.create_topic(QUARANTINE.name, limit_bytes=MAX_RECORD_BYTES, needs_key=True)
+
+    def quarantine(self):
+        exists = QUARANTINE.name in self._topics
+        return Quarantine(_PARTITIONS) if exists else Quarantine(0, "It cannot be created.")
 
     def read(self, topic):
         return [record for partition in self._topics[topic] for record in partition]

@@ -18,11 +18,11 @@ GROUPS = (
     (
         "tests/fleet/test_real_kafka.py",
         "tests/console/test_real_kafka.py",
-        "tests/quarantine/test_real_kafka.py",
         "tests/ops/test_real_kafka.py",
         "tests/deploy/test_upgrade.py",
         "tests/deploy/test_image.py",
     ),
+    ("tests/quarantine/test_concurrency.py", "tests/quarantine/test_real_kafka.py"),
 )
 
 

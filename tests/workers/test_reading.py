@@ -12,7 +12,7 @@ from tests.support.gateway import wait_for
 from tests.workers.support import config_for
 from workers.topics.admin import Admin
 from workers.topics.follower import Follower, TopicCursor
-from workers.topics.reader import existing_topic
+from workers.topics.reader import TopicReader
 
 
 class Copy:
@@ -47,7 +47,8 @@ def read_as_shared_topic(config):
 
 
 def read_as_quarantine(config):
-    with existing_topic(config, "well") as reader:
+    with closing(TopicReader(config, "well")) as reader:
+        reader.refresh()
         return [record.value for record in reader.read(2)]
 
 

@@ -22,12 +22,14 @@ from workers.messages import (
     Failed,
     GetBlocks,
     GetLimits,
+    GetQuarantine,
     IdempotencyKey,
     ListTopics,
     LookUp,
     NotFound,
     PoolError,
     Produce,
+    Quarantine,
     Reply,
     Request,
     TopicLimits,
@@ -85,6 +87,9 @@ class PoolClient:
 
     def limits(self, topic: str) -> TopicLimits:
         return self._call(GetLimits(topic), TopicLimits)
+
+    def quarantine(self) -> Quarantine:
+        return self._call(GetQuarantine(), Quarantine)
 
     def watch_blocks(self, update: Callable[[Blocks], None]) -> None:
         """Call this bound method with the block list regularly, for as long as its object lives."""

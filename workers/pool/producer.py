@@ -19,9 +19,11 @@ from typing import NoReturn, TypeAlias, TypeVar
 from confluent_kafka import KafkaException
 
 from workers.messages import (
+    Cause,
     Failed,
     GetBlocks,
     GetLimits,
+    GetQuarantine,
     LookUp,
     PoolConfig,
     PoolStartError,
@@ -40,7 +42,8 @@ from workers.telemetry.log import configure_logging
 from workers.topics.admin import Admin
 from workers.topics.creation import create_shared_topics
 from workers.topics.follower import Follower
-from workers.topics.shared import BLOCKS
+from workers.topics.quarantine import examine_quarantine
+from workers.topics.shared import BLOCKS, SharedTopicError
 from workers.tuning import tune_process
 
 T = TypeVar("T")
@@ -61,6 +64,7 @@ class ProducerService:
         self._block_follower = Follower(config, BLOCKS.name, self._blocks) if number == 0 else None
         if number == 0 and config.is_gateway:
             _start_thread(partial(create_shared_topics, lambda: self._admin))
+        self._quarantine_obstacle: str | None = None
         self._listing_requests: SimpleQueue[Send] = SimpleQueue()
         self._limits_requests: SimpleQueue[tuple[str, Send]] = SimpleQueue()
 
@@ -102,6 +106,8 @@ class ProducerService:
             send(self._blocks.since(request.revision))
         elif isinstance(request, GetLimits):
             self._limits_requests.put((request.topic, send))
+        elif isinstance(request, GetQuarantine):
+            _start_thread(partial(self._serve_quarantine, send))
         else:
             self._listing_requests.put(send)
 
@@ -118,6 +124,18 @@ class ProducerService:
             found = self._admin.limits({topic for topic, _ in requests})
             for topic, send in requests:
                 send(found[topic])
+
+    def _serve_quarantine(self, send: Send) -> None:
+        try:
+            quarantine = examine_quarantine(self._admin)
+        except SharedTopicError as error:
+            text = "Kafka did not describe the quarantine topic. Nothing was written."
+            send(Failed(Cause.UNAVAILABLE, text, str(error)))
+            return
+        if quarantine.obstacle not in (None, self._quarantine_obstacle):
+            logger.warning("Invalid records are refused, and not held. %s", quarantine.obstacle)
+        self._quarantine_obstacle = quarantine.obstacle
+        send(quarantine)
 
     def _reconfigure(self, config: PoolConfig) -> str:
         """Change to new clients once Kafka has answered them. Otherwise return the reason."""

@@ -22,6 +22,7 @@ from workers.messages import Failed, PoolConfig
 from workers.properties import producer_properties
 from workers.telemetry import metrics
 from workers.telemetry.log import KAFKA_LOGGER
+from workers.topics.shared import MAX_RECORD_BYTES
 
 logger = logging.getLogger(__name__)
 
@@ -73,7 +74,12 @@ class Shards:
         Producer({name: properties[name] for name in _UNBOUNDED} | {"log_level": 0})
         self.max_bytes = 1024 * int(properties["queue.buffering.max.kbytes"])
         self.max_records = int(properties["queue.buffering.max.messages"]) or 2**31
-        own = {"logger": KAFKA_LOGGER, "error_cb": self.errors.note}
+        own = {
+            "logger": KAFKA_LOGGER,
+            "error_cb": self.errors.note,
+            # The web workers hold data to the operator's limit. Quarantine entries may be larger.
+            "message.max.bytes": max(int(properties["message.max.bytes"]), MAX_RECORD_BYTES),
+        }
         self._properties = properties | _UNBOUNDED | own
         self._request_bytes = min(int(properties[n]) for n in ("batch.size", "message.max.bytes"))
         self._lock = threading.Lock()

@@ -4,6 +4,7 @@ import time
 from collections.abc import Collection, Iterator
 from concurrent.futures import Future, wait
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, Literal
 
 from confluent_kafka import KafkaError, KafkaException, Producer, TopicCollection
@@ -13,6 +14,7 @@ from confluent_kafka.admin import (  # type: ignore[attr-defined]
     ConfigResource,
     NewTopic,
 )
+from msgspec.structs import replace
 
 from workers.client_errors import ConnectionErrors
 from workers.messages import (
@@ -27,7 +29,14 @@ from workers.messages import (
 )
 from workers.properties import admin_properties, producer_properties
 from workers.telemetry.log import KAFKA_LOGGER
-from workers.topics.shared import NO_ANSWER, RETRY_PAUSE_S, SharedTopic, SharedTopicError
+from workers.topics.shared import (
+    MAX_RECORD_BYTES,
+    NO_ANSWER,
+    QUARANTINE,
+    RETRY_PAUSE_S,
+    SharedTopic,
+    SharedTopicError,
+)
 
 
 class Admin:
@@ -51,13 +60,20 @@ class Admin:
     def is_mock(self) -> bool:
         """Whether the last listing came from librdkafka's mock cluster.
 
-        The mock lists topics, but never answers a request to create, describe or trim one.
+        The mock lists topics, but never answers a request to create or describe one.
         """
         return (self._cluster_id or "").startswith("mockCluster")
+
+    @cached_property
+    def as_producer(self) -> "Admin":
+        """A second client, which logs in with the producer's account to ask about its rights."""
+        return Admin(replace(self._config, admin=self._config.producer))
 
     def poll(self) -> None:
         """Take the client's log lines and errors, which would otherwise pile up."""
         self.client.poll(0)
+        if "as_producer" in vars(self):
+            self.as_producer.poll()
 
     def cluster(self, timeout_s: float | None = None) -> Cluster | Failed:
         timeout_s = timeout_s or self._config.metadata_timeout_s
@@ -84,7 +100,7 @@ class Admin:
         if self._cluster_id is None and isinstance(failure := self.cluster(), Failed):
             return dict.fromkeys(topics, failure)
         if self.is_mock or not topics:
-            return dict.fromkeys(topics, TopicLimits(self._own_limit_bytes))
+            return {topic: TopicLimits(self._limit_bytes(topic)) for topic in topics}
         answers = self._describe_configs(topics)
         # Posts are waiting for a gateway's answer, whereas a command can wait for a slow broker.
         wait(answers.values(), self._config.metadata_timeout_s if self._config.is_gateway else None)
@@ -113,12 +129,19 @@ class Admin:
         """
         existed = topic.name in self.topic_names(topic.name)
         if not existed:
-            with _explained(topic.name, "created"):
-                self._create(topic)
+            self.create(topic)
         if not self.is_mock:
             with _explained(topic.name, "read"):
                 self._check_readable(topic.name)
         return existed
+
+    def partition_count(self, topic: str) -> int:
+        """Raises SharedTopicError."""
+        with _explained(topic, "described"):
+            found = self.client.list_topics(topic, self._request_timeout_s).topics[topic]
+            if found.error:
+                raise KafkaException(found.error)
+        return len(found.partitions)
 
     def topic_names(self, wanted: str) -> Collection[str]:
         """List the topics, or raise a SharedTopicError that names the `wanted` one."""
@@ -128,17 +151,22 @@ class Admin:
             raise SharedTopicError(wanted, "looked up", cluster.detail)
         return cluster.topics
 
-    def _create(self, topic: SharedTopic) -> None:
-        if self.is_mock:
-            # The mock creates a topic when a producer asks about it.
-            properties = admin_properties(self._config) | {"allow.auto.create.topics": "true"}
-            Producer(properties).list_topics(topic.name, timeout=self._request_timeout_s)
-            return
-        # The cluster's defaults decide the replication factor and `min.insync.replicas`.
-        wanted = NewTopic(topic.name, num_partitions=1, config=dict(topic.settings))
-        answers = self.client.create_topics([wanted], request_timeout=self._request_timeout_s)
-        if _error_code(answers[topic.name]) != KafkaError.TOPIC_ALREADY_EXISTS:
-            answers[topic.name].result()
+    def create(self, topic: SharedTopic, *, dry_run: bool = False) -> None:
+        """Call `topic_names` first. Raises SharedTopicError, but not if the topic exists."""
+        timeout_s = self._request_timeout_s
+        with _explained(topic.name, "created"):
+            if not self.is_mock:
+                # The cluster's defaults decide the replication factor and `min.insync.replicas`.
+                wanted = NewTopic(topic.name, topic.partitions, config=dict(topic.settings))
+                (answer,) = self.client.create_topics(
+                    [wanted], request_timeout=timeout_s, validate_only=dry_run
+                ).values()
+                if _error_code(answer) != KafkaError.TOPIC_ALREADY_EXISTS:
+                    answer.result()
+            elif not dry_run:
+                # The mock creates a topic when a producer asks about it.
+                properties = admin_properties(self._config) | {"allow.auto.create.topics": "true"}
+                Producer(properties).list_topics(topic.name, timeout=timeout_s)
 
     def _check_readable(self, topic: str) -> None:
         deadline = time.monotonic() + self._config.metadata_timeout_s
@@ -172,9 +200,13 @@ class Admin:
             detail = KafkaError(code).str()
             return self._limits.get(topic) or Failed(Cause.UNAVAILABLE, text, detail)
         if code:
-            return TopicLimits(self._own_limit_bytes, known=False)
-        limits = self._limits[topic] = _topic_limits(_settings(answer), self._own_limit_bytes)
+            return TopicLimits(self._limit_bytes(topic), known=False)
+        limits = self._limits[topic] = _topic_limits(_settings(answer), self._limit_bytes(topic))
         return limits
+
+    def _limit_bytes(self, topic: str) -> int:
+        """A quarantine entry holds the value as it was sent, which can be far larger than Avro."""
+        return MAX_RECORD_BYTES if topic == QUARANTINE.name else self._own_limit_bytes
 
 
 @contextmanager
@@ -217,6 +249,10 @@ def _topic_limits(settings: dict[str, str], own_limit_bytes: int) -> TopicLimits
         needs_key="compact" in policy,
         max_behind_ms=behind_ms,
         max_ahead_ms=ahead_ms,
-        retention_ms=int(settings.get("retention.ms", -1)) if "delete" in policy else -1,
-        retention_bytes=int(settings.get("retention.bytes", -1)) if "delete" in policy else -1,
     )
+
+
+def expires(settings: dict[str, str]) -> bool:
+    """Whether Kafka deletes the old records of a topic with these settings."""
+    limits = (int(settings.get(name, -1)) for name in ("retention.ms", "retention.bytes"))
+    return "delete" in settings.get("cleanup.policy", "delete") and max(limits) >= 0

@@ -7,7 +7,7 @@ while a partition has no leader, it waits only for the metadata timeout.
 
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import contextmanager
 from itertools import chain
 from typing import Any, NamedTuple
 
@@ -188,15 +188,6 @@ class TopicReader:
             if error.code() in NO_ANSWER:
                 error = self._connection_error or error
             raise SharedTopicError(self._topic, "read from Kafka", error) from None
-
-
-@contextmanager
-def existing_topic(config: PoolConfig, topic: str) -> Iterator[TopicReader]:
-    """Open a reader on the topic as it is now. Raises SharedTopicError, also if it is missing."""
-    with closing(TopicReader(config, topic)) as reader:
-        if not reader.refresh():
-            raise SharedTopicError(topic, "read", f"Kafka has no topic {topic}")
-        yield reader
 
 
 def _no_leader(partition: int) -> KafkaException:

@@ -1,7 +1,8 @@
 """The `_sluicegate_*` topics that gateways share, their errors, and writing to them."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+from itertools import islice
+from typing import Any, NamedTuple, TypeAlias
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
@@ -44,11 +45,28 @@ RIGHTS = (
 )
 
 
-class SharedTopic(NamedTuple):
-    """It is created with one partition, so that every gateway sees its records in one order."""
+#: The largest record that a shared topic takes. Some hosted clusters allow no more.
+MAX_RECORD_BYTES = 8 * _MIB
+#: With these, Kafka takes a record off its disks some hours after the record's tombstone.
+_ERASABLE = {
+    "segment.ms": str(_HOUR_MS),
+    "segment.bytes": str(64 * _MIB),
+    "max.compaction.lag.ms": str(6 * _HOUR_MS),
+    # A reader that is cut off for longer than this would miss an erasure.
+    "delete.retention.ms": str(7 * DAY_MS),
+    "max.message.bytes": str(MAX_RECORD_BYTES),
+}
+_WRITE_RECORDS = 5000
 
+#: A key and a value, and the partition if that is not the first.
+NewRecord: TypeAlias = tuple[bytes, bytes | None] | tuple[bytes, bytes | None, int]
+
+
+class SharedTopic(NamedTuple):
     name: str
     settings: Mapping[str, str]
+    #: With one, every gateway sees the records in the same order. -1 is the cluster's default.
+    partitions: int = 1
 
 
 BLOCKS = SharedTopic("_sluicegate_blocks", {"cleanup.policy": "compact"})
@@ -60,7 +78,7 @@ RETRIES = SharedTopic(
         "retention.ms": str(7 * 86_400_000),
         "retention.bytes": str(256 * _MIB),
         "segment.bytes": str(64 * _MIB),
-        "max.message.bytes": str(8 * _MIB),
+        "max.message.bytes": str(MAX_RECORD_BYTES),
     },
 )
 ACTIVITY = SharedTopic(
@@ -68,21 +86,19 @@ ACTIVITY = SharedTopic(
     {
         "cleanup.policy": "compact,delete",
         "retention.ms": str((KEPT_DAYS + 1) * DAY_MS),
-        "segment.ms": str(_HOUR_MS),
-        "segment.bytes": str(64 * _MIB),
         "min.cleanable.dirty.ratio": "0.2",
-        "max.compaction.lag.ms": str(6 * _HOUR_MS),
-        # A console that is cut off for longer than this would miss an erasure.
-        "delete.retention.ms": str(7 * DAY_MS),
-        "max.message.bytes": str(8 * _MIB),
+        **_ERASABLE,
     },
 )
 #: The keys of erased activity, which a gateway would otherwise write again from its memory.
 ERASURES = SharedTopic(
     "_sluicegate_erasures", {"cleanup.policy": "delete", "retention.ms": str(2 * DAY_MS)}
 )
+QUARANTINE = SharedTopic("_sluicegate_quarantine", {"cleanup.policy": "compact", **_ERASABLE}, -1)
+#: Each record has a key of its own, so compaction keeps them all for ever.
+AUDIT = SharedTopic("_sluicegate_audit", {"cleanup.policy": "compact"})
 #: A gateway creates these when it starts.
-GATEWAY_TOPICS = (BLOCKS, RETRIES, ACTIVITY, ERASURES)
+GATEWAY_TOPICS = (BLOCKS, RETRIES, ACTIVITY, ERASURES, QUARANTINE, AUDIT)
 
 
 class SharedTopicError(Exception):
@@ -93,8 +109,12 @@ class SharedTopicError(Exception):
         super().__init__(f"{topic} cannot be {action}: {error.str().rstrip('.')}")
         #: Whether Kafka has refused the account. Otherwise a later attempt may succeed.
         self.denied = error.code() in _DENIALS
+        lacks_rights = self.denied and topic.startswith("_sluicegate_")
+        self.with_advice = f"{self}. {RIGHTS}." if lacks_rights else f"{self}."
         #: Whether Kafka has answered at all. The client's own errors have negative codes.
         self.is_from_broker = error.code() > 0
+        #: Whether a record is too large for the topic, so that no later attempt can succeed.
+        self.is_too_large = error.code() == KafkaError.MSG_SIZE_TOO_LARGE
 
 
 class TopicWriter:
@@ -123,14 +143,18 @@ class TopicWriter:
         }
         self._producer = Producer(producer_properties(config) | own)
 
-    def send(self, key: bytes, value: bytes | None) -> None:
+    def close(self) -> None:
+        """Without this, the client and its threads last until the next garbage collection."""
+        del self._producer
+
+    def send(self, key: bytes, value: bytes | None, partition: int = 0) -> None:
         """Queue a record, or drop it if that fails. It never blocks or raises."""
         try:
-            self._producer.produce(self._topic, value, key, partition=0)
+            self._producer.produce(self._topic, value, key, partition)
         except BufferError:
             self._error = KafkaError(KafkaError._QUEUE_FULL)
         except KafkaException as failure:
-            self._error = failure.args[0]
+            self._note_failure(failure.args[0], None)
 
     def failure(self, wait_s: float = 0) -> SharedTopicError | None:
         """Say why a record was dropped since the last call, if one was. Call it regularly."""
@@ -140,12 +164,16 @@ class TopicWriter:
         error, self._error = self._error, None
         return None if error is None else SharedTopicError(self._topic, "written", error)
 
-    def write(self, records: Iterable[tuple[bytes, bytes | None]]) -> None:
+    def write(self, records: Iterable[NewRecord]) -> None:
         """Return once Kafka has acknowledged the records. Raises SharedTopicError."""
-        for key, value in records:
-            self.send(key, value)
-        if failure := self.failure(self._keep_trying_s + 1):
-            raise failure
+        left = iter(records)
+        while page := list(islice(left, _WRITE_RECORDS)):
+            for record in page:
+                self.send(*record)
+            if failure := self.failure(self._keep_trying_s + 1):
+                raise failure
 
     def _note_failure(self, error: KafkaError, _: object) -> None:
-        self._error = error
+        # A caller may give up a record that is too large, so that must not hide another failure.
+        if self._error is None or error.code() != KafkaError.MSG_SIZE_TOO_LARGE:
+            self._error = error

@@ -164,7 +164,7 @@ def _refuse_losses(text: bytes | Raw, decoded: object) -> None:
             is_field = name.text in decoded.__struct_fields__
             if is_field and known.setdefault(name.text, member) is not member:
                 raise InvalidEnvelope(f"The body has more than one member named {name.text}")
-        if len(members) > len(known) and "value" in set(decoded.__struct_fields__) - known.keys():
+        if isinstance(decoded, SentRecord) and len(members) > len(known) and "value" not in known:
             raise InvalidEnvelope("An object of the body has an unknown member and no value")
         for field, member in known.items():
             _refuse_losses(member, getattr(decoded, field))

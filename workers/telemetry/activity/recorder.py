@@ -9,6 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
+from contextlib import closing, suppress
 from itertools import islice
 
 from msgspec import Raw, msgpack
@@ -25,8 +26,15 @@ from workers.telemetry.activity.totals import Totals
 from workers.telemetry.pipe import PipeReader
 from workers.topics.admin import Admin
 from workers.topics.follower import TopicCursor
-from workers.topics.reader import KafkaRecord, existing_topic
-from workers.topics.shared import ACTIVITY, ERASURES, RIGHTS, SharedTopicError, TopicWriter
+from workers.topics.reader import KafkaRecord, TopicReader
+from workers.topics.shared import (
+    ACTIVITY,
+    ERASURES,
+    QUARANTINE,
+    RIGHTS,
+    SharedTopicError,
+    TopicWriter,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -118,7 +126,13 @@ class Recorder:
                     break
             if not page:
                 break
-            writer.write(page.values())
+            try:
+                writer.write(page.values())
+            except SharedTopicError as error:
+                # Trying such a record again would keep everybody's activity out for good.
+                if not error.is_too_large:
+                    raise
+                logger.warning("One user's totals for a day are not recorded. %s", error)
             self._totals.mark_written(page)
         if self._has_dropped:
             logger.warning("Some activity was not counted, for lack of memory to keep it in")
@@ -132,16 +146,17 @@ class Recorder:
         if now < self._heartbeat_at:
             return
         self._heartbeat_at = now + HEARTBEAT_S
-        keys = [b"heartbeat"]
-        try:
-            with existing_topic(self.config, ACTIVITY.name) as reader:
-                if now >= self._expire_at:
-                    keys += expired_keys(reader.read(0), now_ms)
-        except SharedTopicError:
-            return  # There is no topic to maintain if nothing has ever been recorded.
-        write_tombstones(self._clients().writer, keys)
-        if now >= self._expire_at:
-            self._expire_at = now + _EXPIRE_EVERY_S
+        for topic in (ACTIVITY, QUARANTINE):
+            # A topic that is missing or closed to this account has nothing of ours to compact.
+            with (
+                suppress(SharedTopicError),
+                closing(TopicReader(self.config, topic.name)) as reader,
+                closing(TopicWriter(self.config, topic.name)) as writer,
+            ):
+                writer.write((b"heartbeat", None, number) for number in reader.refresh())
+                if topic is ACTIVITY and reader.offsets and now >= self._expire_at:
+                    writer.write((key, None) for key in expired_keys(reader.read(0), now_ms))
+                    self._expire_at = now + _EXPIRE_EVERY_S
 
     def _clients(self) -> "_Clients":
         if self._kafka is None or self._kafka.config is not self.config:
@@ -191,10 +206,3 @@ def expired_keys(records: Iterable[KafkaRecord], now_ms: int) -> set[bytes]:
             if totals.activity_key.day < first_day:
                 keys.add(record.key)
     return keys
-
-
-def write_tombstones(writer: TopicWriter, keys: Iterable[bytes]) -> None:
-    """Raises SharedTopicError."""
-    left = iter(keys)
-    while page := list(islice(left, _WRITE_RECORDS)):
-        writer.write((key, None) for key in page)

@@ -127,16 +127,17 @@ def _row(table: Table, source: str, topic: str, counts: Counts) -> Counts:
     """Find or make the row to which the counts belong."""
     if (found := table.get(source, {}).get(topic)) is not None:
         return found
-    has_space = sum(map(len, table.values())) < _MAX_ROWS
-    if not has_space or (source not in table and len(table) >= _MAX_SOURCES):
+    if sum(map(len, table.values())) >= _MAX_ROWS:
+        source = topic = NONE
+    elif source not in table and len(table) >= _MAX_SOURCES:
         source = NONE
     topics = table.setdefault(source, {})
-    if _names_no_topic(counts) and topic not in topics:
-        unknown = sum(map(_names_no_topic, topics.values()))
-        topic = NONE if unknown >= _MAX_REFUSED_TOPICS else topic
+    if _is_only_refused(counts) and topic not in topics:
+        refused = sum(map(_is_only_refused, topics.values()))
+        topic = NONE if refused >= _MAX_REFUSED_TOPICS else topic
     return topics.setdefault(topic, Counts())
 
 
-def _names_no_topic(counts: Counts) -> bool:
-    """Only this refusal comes with a topic's name that Kafka does not have."""
-    return "unknown_topic" in (counts.refusals or ())
+def _is_only_refused(counts: Counts) -> bool:
+    """Until a post to it has succeeded, a topic's name may be one that the sender made up."""
+    return not (counts.success_ms or counts.replayed_ms)

@@ -1,0 +1,23 @@
+"""Decides whether the quarantine topic can be trusted with the only copy of a record."""
+
+from workers.messages import Quarantine
+from workers.topics.admin import Admin, expires
+from workers.topics.shared import QUARANTINE, RIGHTS, SharedTopicError
+
+
+def examine_quarantine(admin: Admin) -> Quarantine:
+    """Create the topic if it is missing. Raises SharedTopicError if Kafka does not answer."""
+    name = QUARANTINE.name
+    try:
+        admin.ensure_topic(QUARANTINE)
+        if expires(admin.settings(name)):
+            fix = "Set its cleanup.policy to compact"
+            return Quarantine(0, f"{name} deletes its old records. {fix}.")
+        admin.as_producer.topic_names(name)
+        if admin.as_producer.denied_topics([name], "WRITE"):
+            return Quarantine(0, f"kafka.producer may not write to {name}. {RIGHTS}.")
+        return Quarantine(admin.partition_count(name))
+    except SharedTopicError as error:
+        if not error.is_from_broker:
+            raise
+        return Quarantine(0, error.with_advice)
