@@ -6,17 +6,19 @@ import tempfile
 import time
 import uuid
 from contextlib import suppress
+from operator import itemgetter
 from pathlib import Path
 
 import click
 import requests
+import yaml
 
 from app.demo.issuer import Issuer
 from app.demo.registry import Registry
 from benchmarks import report
-from tests.ops.operator import SLUICEGATE, Operator
+from tests.ops.operator import SLUICEGATE
 from tests.quarantine.stock import LimitedSite
-from tests.quarantine.support import fix
+from tests.quarantine.support import TEXT_TIME
 from tests.support.gateway import Gateway, descendants, proportional_mib
 from tests.support.kafka import Cluster
 from tests.support.site import Topic, key, pulse
@@ -39,7 +41,8 @@ def main(sizes: tuple[int, ...], partitions: int) -> None:
         Issuer() as issuer,
     ):
         site, home = LimitedSite(cluster, registry, issuer), Path(scratch)
-        config = str(Operator(home, site.gateway_file()).config)
+        config = home / "gateway.yml"
+        config.write_text(yaml.safe_dump(site.gateway_file()))
         users = [str(uuid.uuid4()) for _ in range(_USERS)]
         for size in sizes:
             # Each entry of the second round is one user's, so that `erase` removes them all.
@@ -49,18 +52,17 @@ def main(sizes: tuple[int, ...], partitions: int) -> None:
             ):
                 cluster.reset()
                 site.grant()
-                fix(site, topic := site.topic())
+                topic = site.topic()
+                registry.register(f"{topic.name}-value", TEXT_TIME)
                 _fill(site, home, topic, senders, size)
                 for command in commands:
-                    seconds, peak_mib = _measure([*command.split(), config], size)
+                    seconds, peak_mib = _measure([*command.split(), str(config)], size)
                     name = command.partition(" --")[0]
                     rows.append((name, f"{size:,}", f"{seconds:.1f}", f"{peak_mib:.0f}"))
     click.echo(f"{report.machine()} Apache Kafka, {partitions} partitions.\n")
-    click.echo(report.table(["Command", "Entries", "Seconds", "Peak MiB"], sorted(rows, key=_name)))
-
-
-def _name(row: tuple[str, ...]) -> str:
-    return row[0]
+    click.echo(
+        report.table(["Command", "Entries", "Seconds", "Peak MiB"], sorted(rows, key=itemgetter(0)))
+    )
 
 
 def _fill(site: LimitedSite, home: Path, topic: Topic, users: list[str], size: int) -> None:

@@ -3,6 +3,8 @@
 import subprocess
 import sys
 
+import pytest
+
 from app.demo.broker import Broker
 from app.demo.registry import Registry
 from benchmarks.coverage import surveyed
@@ -49,3 +51,11 @@ def test_every_radar_schema_stays_on_the_compiled_path_as_real_clients_send_it(s
         counts = survey.compiled(cases)
     assert len(counts) == 11
     assert set(counts.values()) == {222}
+
+
+@pytest.mark.external
+def test_the_quarantine_benchmark_times_each_command():
+    command = [sys.executable, "-m", "benchmarks.quarantine", "--entries", "600"]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
+    assert run.returncode == 0, run.stderr
+    assert run.stdout.count("| 600 |") == 4

@@ -1,6 +1,8 @@
 """Apache Kafka as a RADAR installation has it, and what is on its disk."""
 
+from collections.abc import Iterable
 from contextlib import suppress
+from typing import Any
 
 from confluent_kafka.admin import AclOperation
 
@@ -17,13 +19,13 @@ QUICK = {"segment_ms": 1000, "max_compaction_lag_ms": 1000}
 class LimitedSite(Site):
     """Its settings log in with an account that has only the rights which were granted."""
 
-    def grant(self, rights=STOCK_RIGHTS, topic="*"):
+    def grant(self, rights: Iterable[str] = STOCK_RIGHTS, topic: str = "*") -> None:
         for right in rights:
             allow(self, self.broker.security.describer, topic, AclOperation[right])
         # The broker applies changes in order, so it has the rights once it has a later topic.
         self.topic()
 
-    def gateway_file(self, **sections):
+    def gateway_file(self, **sections: Any) -> dict[str, Any]:
         account = self.broker.security.describer
         kafka = scram_logins(self.broker.security, admin=account, producer=account)
         return super().gateway_file(kafka=kafka, **sections)
