@@ -1,7 +1,9 @@
 """What web workers, the supervisor and the producers say to each other."""
 
-from collections.abc import Callable, Sequence
+import secrets
+from collections.abc import Callable, Iterable, Sequence
 from enum import StrEnum
+from itertools import repeat
 from typing import TypeAlias
 
 import msgspec
@@ -9,6 +11,7 @@ import msgspec
 ANY_PARTITION = -1
 UNKNOWN = -1
 NO_LIMIT = 2**63 - 1
+ENTRY_KEY_BYTES = 20
 UNKNOWN_OUTCOME = "The outcome is unknown: some records may be stored."
 
 #: How long to wait for a broker that is silent but has not failed. A new connection to a distant
@@ -55,9 +58,16 @@ class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
     headers: list[tuple[str, bytes | None]] | None = None
     #: Zero means now.
     timestamp_ms: int = 0
-    #: A digest of what the client sent, for a quarantine entry. Its own key and value are different
-    #: on each attempt, so this is what shows that a resend repeats it.
-    sent_digest: bytes | None = None
+    #: Makes the records quarantine entries. Each is stored with this before its value, and under a
+    #: new random key.
+    entry_head: bytes | None = None
+
+    def stored_records(self) -> tuple[Iterable[bytes | None], Iterable[bytes | None]]:
+        """Return the values as Kafka gets them, and at least as many keys."""
+        if (head := self.entry_head) is None:
+            return self.values, repeat(self.key)
+        values = (head + (tail or b"") for tail in self.values)
+        return values, (secrets.token_hex(ENTRY_KEY_BYTES // 2).encode() for _ in self.values)
 
 
 class IdempotencyKey(msgspec.Struct, frozen=True, array_like=True):

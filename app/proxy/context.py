@@ -95,8 +95,7 @@ def trace_outcome(outcome: Outcome, *, in_stream: bool = False) -> None:
     trace: Trace = g.trace
     refused = trace.refused + bool(in_stream and outcome.refusal)
     offsets = dict(trace.offsets or ())
-    # The last spans are in the quarantine topic.
-    for partition, offset, count in outcome.spans[: len(outcome.spans) - len(outcome.quarantined)]:
+    for partition, offset, count in outcome.valid_spans:
         if offset != UNKNOWN and not outcome.repeated:
             first, last, before = offsets.get(partition, (offset, offset, 0))
             offsets[partition] = min(first, offset), max(last, offset + count - 1), before + count

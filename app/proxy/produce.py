@@ -98,7 +98,7 @@ def _reply(outcome: Outcome, sent: media.Media) -> Response:
         return refusal_reply(refusal)
     body = _schema_ids(outcome)
     if sent.wants_offsets:
-        body["offsets"] = offsets(outcome.spans, outcome.quarantined)
+        body["offsets"] = offsets(outcome.valid_spans, outcome.quarantined)
     if outcome.quarantined:
         body["quarantined"] = [asdict(record) for record in outcome.quarantined]
     return json_reply(body, sent.reply_type)

@@ -19,7 +19,7 @@ from app.proxy.media import JSON
 from app.proxy.upload import discard_body
 from app.publish.model import Outcome, Owner, QuarantinedRecord
 from app.publish.refusal import Refusal
-from workers.messages import UNKNOWN, Span
+from workers.messages import UNKNOWN, Span, count_records
 
 _STORED_TAIL = b',"error_code":null,"error":null}'
 #: The failures that Werkzeug raises. Its own texts for the first two speak to a browser's user.
@@ -102,9 +102,9 @@ def failure_reply(error: Exception) -> Response:
 def offsets(
     spans: Sequence[Span], quarantined: Sequence[QuarantinedRecord], failed: Reason | None = None
 ) -> Raw:
-    """One entry for each record, in the request's order."""
+    """One entry for each record, in the request's order. `spans` are those of the valid records."""
     parts = []
-    for partition, offset, count in spans[: len(spans) - len(quarantined)]:
+    for partition, offset, count in spans:
         if failed and partition == UNKNOWN:
             parts += [_not_stored(failed.error_code, failed.error)] * count
             continue
@@ -116,7 +116,7 @@ def offsets(
     if quarantined:
         valid = iter(b",".join(parts).replace(b"},{", b"}\n{").splitlines())
         reasons = {record.index: record.reason for record in quarantined}
-        total = sum(count for _, _, count in spans)
+        total = count_records(spans) + len(quarantined)
         parts = [
             _not_stored(42203, f"Quarantined: {reasons[at]}") if at in reasons else next(valid)
             for at in range(total)

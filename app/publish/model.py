@@ -18,7 +18,7 @@ from app.overload.deadline import Deadline
 from app.publish.refusal import Refusal
 from app.registry.catalog import SchemaName
 from app.registry.client import Registered
-from workers.messages import IdempotencyKey, Run, Span
+from workers.messages import IdempotencyKey, Run, Span, split_spans
 
 #: What Python takes to hold one record, beyond its bytes.
 RECORD_OVERHEAD_BYTES = 160
@@ -143,12 +143,13 @@ class EncodedBatch(Struct, frozen=True):
     """The valid records as Kafka will get them, and after them the quarantine entries."""
 
     runs: Sequence[Run]
-    #: For each run, the position in the request of its first record, and its size.
-    positions: Sequence[int]
+    #: For each run, the position in the request of its first record, and its size. A run of
+    #: entries has no position, since its records need not be consecutive.
+    positions: Sequence[int | None]
     sizes_bytes: Sequence[int]
     records: int
-    #: How much of those sizes is what quarantine entries add to the records that were sent.
-    overhead_bytes: int = 0
+    #: The sum of those sizes, without what an entry adds to the record that it holds.
+    sent_bytes: int
 
 
 class QuarantinedRecord(Struct, frozen=True, array_like=True):
@@ -187,3 +188,10 @@ class Outcome(Struct, frozen=True):
     repeated: bool = False
     #: How many of its first records repeat an earlier batch that had its 200.
     repeated_records: int = 0
+
+    @property
+    def valid_spans(self) -> Sequence[Span]:
+        """The spans without those that are in the quarantine topic."""
+        if not self.quarantined:
+            return self.spans
+        return split_spans(self.spans, [self.records - len(self.quarantined)])[0]

@@ -15,6 +15,7 @@ from app.codec.stats import NO_STATS, ReadOptions
 from app.config import Settings
 from app.errors import CheckFailed, Reason, Refused, Unavailable
 from app.publish import keys
+from app.publish.entries import Entries
 from app.publish.model import (
     RECORD_OVERHEAD_BYTES,
     Batch,
@@ -102,8 +103,9 @@ class Preparation:
                 self._faults += invalid.faults
         if self._faults:
             raise self._refusal(quarantine.obstacle if quarantine else None)
-        sent = self._routes.get("value")
-        return build_runs(submission, batch, stored_keys, values, quarantine, sent)
+        sent = route.sent if (route := self._routes.get("value")) else None
+        entries = Entries(submission, batch, sent, quarantine.partitions) if quarantine else None
+        return build_runs(submission, batch, stored_keys, values, entries)
 
     def outcome(self, refusal: Refusal | None = None) -> Outcome:
         submission = self._submission

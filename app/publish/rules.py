@@ -12,7 +12,7 @@ from app.codec.errors import InvalidEnvelope, TooLarge, path_step
 from app.codec.json.envelope import Header
 from app.publish.model import EncodedBatch, Submission
 from app.publish.topics import Topics
-from workers.messages import Run, TopicLimits
+from workers.messages import ENTRY_KEY_BYTES, Run, TopicLimits
 
 #: Kafka's size limit also covers the framing of a record and of its produce request.
 _FRAMING_BYTES = 87
@@ -56,27 +56,27 @@ class KafkaLimits(Rule):
                 _check_timestamp(run.timestamp_ms, limits)
             if size > limits.limit_bytes - _FRAMING_BYTES:
                 _check_record_sizes(run, position, limits.limit_bytes - _FRAMING_BYTES)
-        if sum(batch.sizes_bytes) - batch.overhead_bytes > self._max_batch_bytes:
+        if batch.sent_bytes > self._max_batch_bytes:
             raise TooLarge(f"The batch takes more than {self._max_batch_bytes} bytes as Avro")
 
 
 def shared_bytes(run: Run) -> int:
     """What each record of a run takes besides its value."""
-    size = len(run.key or b"")
+    size = len(run.entry_head) + ENTRY_KEY_BYTES if run.entry_head else len(run.key or b"")
     for name, content in run.headers or ():
         size += _HEADER_FRAMING_BYTES + len(name.encode()) + len(content or b"")
     return size
 
 
-def _check_record_sizes(run: Run, first_position: int, max_bytes: int) -> None:
+def _check_record_sizes(run: Run, first_position: int | None, max_bytes: int) -> None:
     shared = shared_bytes(run)
     if shared + max(map(len, filter(None, run.values)), default=0) <= max_bytes:
         return
-    for position, value in enumerate(run.values, first_position):
+    for position, value in enumerate(run.values, first_position or 0):
         if (size := shared + len(value or b"")) > max_bytes:
-            path = f"records[{position}]"
+            path = None if first_position is None else f"records[{position}]"
             limit = f"{run.topic} holds records of at most {max_bytes}"
-            raise TooLarge(f"{path} takes {size} bytes, but {limit}", path)
+            raise TooLarge(f"{path or 'An invalid record'} takes {size} bytes, but {limit}", path)
 
 
 def check_headers(headers: Sequence[Header], sender: Sender) -> None:

@@ -1,9 +1,10 @@
 """A batch's values into their stored bytes. An invalid one is reported, and never altered."""
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, field
 
 from app.codec.binary.wire import frame
 from app.codec.errors import Fault, InvalidRecord
@@ -24,7 +25,7 @@ class InvalidValue(Struct, frozen=True):
 class EncodedValues(Struct, frozen=True):
     #: None is a tombstone. What stands at the position of an invalid value is never sent.
     values: list[bytes | None]
-    invalid: Sequence[InvalidValue] = ()
+    invalid: deque[InvalidValue] = field(default_factory=deque)
     stats: ConversionStats = NO_STATS
 
 
@@ -89,7 +90,7 @@ def encode_values(
             raise InvalidRecord.at(path, "a value; null would erase what the key has stored")
         return None, NO_STATS
 
-    invalid: list[InvalidValue] = []
+    invalid: deque[InvalidValue] = deque()
     total, faults, uncharged = NO_STATS, 0, 0
     for at in unchecked:
         try:

@@ -5,7 +5,6 @@ to another topic, under the record's key, and removed entries with markers that 
 """
 
 import hashlib
-import secrets
 from typing import NamedTuple
 
 import msgspec
@@ -31,7 +30,7 @@ class Place(NamedTuple):
 class TokenFacts(msgspec.Struct, frozen=True, omit_defaults=True):
     """What blocks and erasure need to know of the token with which a record was sent."""
 
-    #: The token's subject. It is omitted if the token is that of RADAR's user in the record's key.
+    #: The token's subject. Format 1 omits it for RADAR's tokens if the record's key has a user.
     subject: str | None = None
     #: The issuer, unless the token was RADAR's.
     provider: str | None = None
@@ -64,12 +63,6 @@ class Quarantined(msgspec.Struct, kw_only=True, omit_defaults=True, tag="quarant
     json: str | None = None
     binary: bytes | None = None
 
-    @property
-    def sent_bytes(self) -> int:
-        """The size of the parts that the client chose."""
-        schema = self.sent_schema if isinstance(self.sent_schema, str) else None
-        return sum(len(part or "") for part in (self.key, self.json, self.binary, schema))
-
 
 class Marker(msgspec.Struct, kw_only=True, tag="replayed"):
     """In format 1, names the earlier entries of its own partition that are removed."""
@@ -94,15 +87,6 @@ def read_value(key: bytes | None, value: bytes) -> Quarantined | Marker | None:
     if found.format == 1:
         found.key = key
     return found
-
-
-def entry_value(entry: Quarantined) -> bytes:
-    # The encoder's result keeps spare room, which a copy does not.
-    return bytes(memoryview(msgspec.json.encode(entry)))
-
-
-def new_key() -> bytes:
-    return secrets.token_hex(10).encode()
 
 
 def old_place(key: bytes | None, value: bytes) -> Place:

@@ -183,8 +183,9 @@ class Replay:
 def _first_sender(entry: Quarantined, owner: Owner) -> Sender:
     """Stand in for the token that sent the record, so that every block which stops it holds."""
     token = entry.token
-    is_own = not (token.subject or token.provider or token.is_client)
-    return _sender_of(token, owner.user if is_own else token.subject)
+    # Where the entry does not say whose token it was, it may have been the user's own.
+    may_be_own = not (token.subject or token.provider or token.is_client)
+    return _sender_of(token, owner.user if may_be_own else token.subject)
 
 
 @lru_cache(maxsize=1024)

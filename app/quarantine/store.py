@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import TypeVar
 
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from app.quarantine.format import (
@@ -13,7 +14,6 @@ from app.quarantine.format import (
     REMOVED_VALUE,
     Place,
     Quarantined,
-    entry_value,
 )
 from workers.messages import PoolConfig
 from workers.topics.admin import Admin
@@ -51,7 +51,7 @@ class QuarantineWriter:
 
     def copy(self, old_entries: Iterable[tuple[Place, Quarantined]]) -> None:
         self._writer.write(
-            (place.key, entry_value(replace(entry, format=FORMAT)), place.partition)
+            (place.key, encode(replace(entry, format=FORMAT)), place.partition)
             for place, entry in old_entries
         )
 

@@ -116,7 +116,7 @@ def test_the_settings(settings_with, tmp_path):
 def takes(rule, identity, records):
     sender = SimpleNamespace(identity=identity, is_client=False, quota_for=lambda _: None)
     try:
-        rule.check_batch(Submission("topic", sender), EncodedBatch([], [], [], records))
+        rule.check_batch(Submission("topic", sender), EncodedBatch([], [], [], records, 0))
     except QuotaExceeded:
         return False
     return True

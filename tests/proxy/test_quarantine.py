@@ -49,7 +49,13 @@ def test_good_records_are_stored_and_bad_ones_held(post, site, topic, held):
     assert "soon" not in reply.text
     first, second = entries(site, held)
     assert first.pop("time_ms") > 1.7e12
-    assert first.pop("token").keys() == {"client_id", "issued_at_epoch_s", "sources", "projects"}
+    assert first.pop("token").keys() == {
+        "subject",
+        "client_id",
+        "issued_at_epoch_s",
+        "sources",
+        "projects",
+    }
     assert base64.b64decode(first.pop("key")) == topic.messages()[0].key()
     assert first == {
         "type": "quarantined",

@@ -154,6 +154,12 @@ def test_many_of_the_largest_at_once_are_taken_or_put_off(site, gateway, topics,
     assert 200 in statuses and statuses <= {200, 503}
 
 
+def test_a_large_batch_of_invalid_records_is_held(site, gateway, topics):
+    body = record_set([b"\xff"] * 150_000)
+    reply = send(site, gateway, (topics["valid"], BINARY, "identity", body), timeout_s=30)
+    assert (reply.status_code, len(reply.json()["quarantined"])) == (200, 150_000)
+
+
 def test_a_record_set_whose_key_would_multiply_is_refused(site, gateway, topics):
     body = record_set([b"\0\0"] * 100_000, source="s" * 500_000)
     reply = send(

@@ -108,9 +108,7 @@ class MemoryKafka:
             number = zlib.crc32(run.key or b"") % _PARTITIONS
         partition = self._topics[run.topic][number]
         first, time_ms = len(partition), run.timestamp_ms or time.time_ns() // 1_000_000
-        shared = {"key": run.key, "headers": run.headers, "timestamp": (1, time_ms)}
-        for offset, value in enumerate(run.values, first):
-            partition.append(
-                Record(shared | {"value": value, "partition": number, "offset": offset})
-            )
+        shared = {"partition": number, "headers": run.headers, "timestamp": (1, time_ms)}
+        for offset, (value, key) in enumerate(zip(*run.stored_records(), strict=False), first):
+            partition.append(Record(shared | {"key": key, "value": value, "offset": offset}))
         return (number, first, len(run.values)), time_ms

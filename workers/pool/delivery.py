@@ -47,14 +47,17 @@ class Delivery:
         try:
             for at, run in enumerate(self._runs):
                 if len(run.values) > 1:
-                    places = repeat(run.key), repeat(run.partition)
+                    records = *run.stored_records(), repeat(run.partition)
                     reporters = make_reporters(at, len(run.values))
                     # The loop runs in C, with no keywords to parse.
-                    deque(map(produce, repeat(run.topic), run.values, *places, reporters), 0)
+                    deque(map(produce, repeat(run.topic), *records, reporters), 0)
                     continue
                 # This binds `at` as `partial` would, in a third of the memory.
                 reporter = MethodType(report_one, at)
-                record = run.topic, run.values[0], run.key, run.partition, reporter
+                value, key = run.values[0], run.key
+                if run.entry_head:
+                    (value,), (key,) = run.stored_records()
+                record = run.topic, value, key, run.partition, reporter
                 if run.timestamp_ms or run.headers:
                     produce(*record, timestamp=run.timestamp_ms, headers=run.headers)
                 else:

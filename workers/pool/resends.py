@@ -126,13 +126,8 @@ def _by_key(runs: Sequence[Run]) -> Iterable[list[int]]:
     """Group the runs' positions by their key."""
     positions: dict[tuple[bytes | None, int], list[int]] = {}
     for at, run in enumerate(runs):
-        positions.setdefault((_key(run), run.partition), []).append(at)
+        positions.setdefault((run.key, run.partition), []).append(at)
     return positions.values()
-
-
-def _key(run: Run) -> bytes | None:
-    """Quarantine entries have new keys on each attempt, so those of a partition count as one."""
-    return None if run.sent_digest else run.key
 
 
 def _name(batch: Produce, runs: Sequence[Run]) -> bytes:
@@ -143,14 +138,14 @@ def _name(batch: Produce, runs: Sequence[Run]) -> bytes:
     """
     first = None if batch.is_compacted else next(_records(runs))
     terms = batch.origin, batch.may_be_repeated, batch.answers_each_run
-    return _sha256((terms, runs[0].topic, runs[0].partition, _key(runs[0]), first))
+    return _sha256((terms, runs[0].topic, runs[0].partition, runs[0].key, first))
 
 
 def _records(runs: Sequence[Run]) -> Iterator[object]:
     """Yield each record with all that its sender chose, however the records are cut into runs."""
     for run in runs:
-        if run.sent_digest or run.headers or run.timestamp_ms:
-            yield run.sent_digest or run.values[0], run.headers, run.timestamp_ms
+        if run.headers or run.timestamp_ms:
+            yield run.values[0], run.headers, run.timestamp_ms
         else:
             yield from run.values
 
