@@ -11,13 +11,13 @@ from collections import defaultdict
 
 from msgspec.json import encode
 
-from app.codec.errors import MalformedJson
+from app.codec.errors import MalformedJson, TooLarge
 from app.codec.json.repairs import unmarked
 from app.publish.model import Batch, Form, Group, Submission
 from app.publish.values import InvalidValue
 from app.quarantine.format import FORMAT, TokenFacts
 from workers.messages import Run
-from workers.topics.shared import QUARANTINE
+from workers.topics.shared import MAX_RECORD_BYTES, QUARANTINE
 
 
 class Entries:
@@ -33,7 +33,10 @@ class Entries:
         self.sent_bytes = 0
 
     def add(self, group: Group, key: bytes | None, invalid: InvalidValue) -> None:
-        sent, fault = bytes(self._batch.values[invalid.position]), invalid.faults[0]
+        value, fault = self._batch.values[invalid.position], invalid.faults[0]
+        if len(value) > MAX_RECORD_BYTES:
+            raise TooLarge(f"{fault}, and it is too large for quarantine", fault.path)
+        sent = bytes(value)
         members = {
             "key": key,
             "index": invalid.position,

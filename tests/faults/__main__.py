@@ -29,6 +29,7 @@ def _report(result: Soak) -> None:
     print(f"Posts by status: {dict(sorted(audit.statuses.items()))}")
     print(f"Slowest answer: {audit.slowest_s:.2f} s")
     print(f"Stored records by schema version: {dict(audit.versions)}")
+    print(f"Entries in quarantine: {audit.quarantined:,}")
     for name, tally in (("Without", audit.without_key), ("With", audit.with_key)):
         print(f"{name} a key: {tally.acknowledged:,} records acknowledged, {tally.lost:,} lost")
         for kind in Kind:

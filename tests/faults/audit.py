@@ -3,6 +3,8 @@
 It reads each topic once, and keeps one byte for each record that was sent.
 """
 
+import base64
+import json
 import struct
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable
@@ -21,6 +23,7 @@ from tests.faults.phone import (
 )
 from tests.support.samples import framed, standard_bytes
 from tests.support.site import OBSERVATION_KEY, key
+from workers.topics.shared import QUARANTINE
 
 #: The gateway promises an answer within this time.
 ANSWER_S = 9
@@ -58,6 +61,7 @@ class Audit:
     statuses: Counter[int] = field(default_factory=Counter)
     #: Stored records, by the version of their schema.
     versions: Counter[int] = field(default_factory=Counter)
+    quarantined: int = 0
     #: Broken promises about records and statuses, by kind. Empty if all were kept.
     violations: Counter[str] = field(default_factory=Counter)
     slowest_s: float = 0.0
@@ -93,6 +97,8 @@ def audit(phones: Iterable[Phone], scan: Callable[[str], Iterable[Any]]) -> Audi
     for phone in phones:
         whole_key = standard_bytes(OBSERVATION_KEY, key(phone.user, phone.source, phone.project))
         by_topic[phone.topic.name][framed(phone.topic.key_id, whole_key)] = _Stored(phone)
+    if any(stored.phone.has_bug for by_key in by_topic.values() for stored in by_key.values()):
+        _read_quarantine(scan(QUARANTINE.name), by_topic, result)
     for topic, by_key in by_topic.items():
         _read(scan(topic), by_key, result)
         for stored in by_key.values():
@@ -129,8 +135,27 @@ def _read(messages: Iterable[Any], by_key: dict[bytes, _Stored], result: Audit) 
             _TWICE_IN_ONE_SCHEMA if is_repeat else stored.copies[number] | schema
         )
         if number == stored.in_order:
-            stored.in_order += 1
+            # An invalid record has no place in the order of the data topic.
+            stored.in_order += 1 + stored.phone.is_invalid(number + 1)
     result.versions.update({1: versions[0], 2: versions[1]})
+
+
+def _read_quarantine(
+    messages: Iterable[Any], by_topic: dict[str, dict[bytes, _Stored]], result: Audit
+) -> None:
+    """An invalid record's value is its number, and its entry counts as its stored copy."""
+    for entry in (json.loads(message.value()) for message in messages if message.value()):
+        if entry["topic"] not in by_topic:
+            continue
+        stored = by_topic[entry["topic"]][base64.b64decode(entry["key"])]
+        number = int(entry.get("json") or base64.b64decode(entry["binary"]))
+        if stored.phone.is_invalid(number) and number < len(stored.copies):
+            stored.copies[number] = (
+                _TWICE_IN_ONE_SCHEMA if stored.copies[number] else _IN_OLD_SCHEMA
+            )
+            result.quarantined += 1
+        else:
+            result.violations["quarantined but never sent as invalid"] += 1
 
 
 def _judge(stored: _Stored, result: Audit) -> None:

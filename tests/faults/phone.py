@@ -14,6 +14,8 @@ from tests.support.site import HEART_RATE, Topic, key
 NO_ANSWER = 0
 #: A value's time is its number, and its pulse is that number modulo this.
 PULSES = 200
+#: A phone with a bug spoils one record in this many.
+_INVALID_EVERY = 50
 
 #: How a topic's schema changes. The gateway may store old records under a schema with an added
 #: field, and must store them as they were sent beside one with a renamed field.
@@ -63,7 +65,7 @@ class Attempt(NamedTuple):
 class Batch(NamedTuple):
     #: A phone's good records count up from 0. Those of a spoiled batch are negative.
     numbers: range
-    #: 200, or the refusal that a batch with a foreign key or a bad value has to get.
+    #: 200, or the refusal that is due for a foreign key, a bad key or an unknown schema.
     due_status: int
     attempts: tuple[Attempt, ...]
 
@@ -77,11 +79,16 @@ class Phone:
     change: Change = "added"
     sends_retry_key: bool = False
     is_slow: bool = False
+    #: Whether some of its numbered records are invalid, and so belong in quarantine.
+    has_bug: bool = False
     #: The id of the topic's second schema, once there is one.
     new_id: int | None = None
     #: The first number that the phone has sent in that schema.
     upgraded_at: int | None = None
     batches: list[Batch] = field(default_factory=list)
+
+    def is_invalid(self, number: int) -> bool:
+        return self.has_bug and number >= 0 and number % _INVALID_EVERY == _INVALID_EVERY - 1
 
     def body(self, numbers: range, binary: bool, due_status: int) -> bytes:
         build = self._record_set if binary else self._json
@@ -92,11 +99,12 @@ class Phone:
         value = _JSON_VALUES[self.change if is_new else None]
         own_key = json.dumps(key(self.user, self.source, self.project))
         record = f'{{"key":{own_key},"value":{value}}}'
-        records = [record % (number, number % PULSES) for number in numbers]
+        invalid = f'{{"key":{own_key},"value":%d}}'
+        records = [invalid % n if self.is_invalid(n) else record % (n, n % PULSES) for n in numbers]
         if due_status == 403:
             records[-1] = records[-1].replace(self.user, "stranger")
         elif due_status == 422:
-            records[-1] = f'{{"key":{own_key},"value":{{"time":"never"}}}}'
+            records[-1] = records[-1].replace("sourceId", "source")
         value_id = self.new_id if is_new else self.topic.value_id
         ids = f'"key_schema_id":{self.topic.key_id},"value_schema_id":{value_id}'
         return f'{{{ids},"records":[{",".join(records)}]}}'.encode()
@@ -104,8 +112,7 @@ class Phone:
     def _record_set(self, numbers: range, due_status: int) -> bytes:
         is_new = self.upgraded_at is not None
         tail = SENT_BATTERY if is_new and self.change == "added" else b""
-        values = [value_bytes(number) + tail for number in numbers]
-        if due_status == 422:
-            values[-1] = b"cut"
+        values = [b"%d" % n if self.is_invalid(n) else value_bytes(n) + tail for n in numbers]
+        version = 99 if due_status == 422 else 1 + is_new
         user = "stranger" if due_status == 403 else None
-        return record_set(values, source=self.source, user=user, value_version=1 + is_new)
+        return record_set(values, source=self.source, user=user, value_version=version)

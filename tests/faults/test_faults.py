@@ -125,6 +125,6 @@ def test_a_short_seeded_soak_keeps_every_promise(rig):
     assert not result.stuck
     met = {faults.FAULTS[getattr(faults, step.fault)] for step in result.steps}
     assert met and met <= {Kind.GATEWAY, Kind.REPLY}
-    assert result.audit.statuses.keys() >= {200, 403, 422}
+    assert result.audit.statuses.keys() >= {200, 403, 422} and result.audit.quarantined
     assert result.audit.versions.keys() == {1, 2}
     assert result.audit.with_key.acknowledged and result.audit.without_key.acknowledged

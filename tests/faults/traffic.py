@@ -45,8 +45,9 @@ class Traffic:
     """Runs while it is entered. The topics must be empty.
 
     Every fourth phone sends an Idempotency-Key, and resends the same body. The others send no key,
-    and resend a grown batch. Every fifth uploads slowly. Slow ones always post to the one gateway
-    at `direct_url`, since a proxy would hide their pace from it.
+    and resend a grown batch. Every third sends some invalid records, and every fifth uploads
+    slowly. Slow ones always post to the one gateway at `direct_url`, since a proxy would hide their
+    pace from it.
     """
 
     def __init__(
@@ -70,6 +71,7 @@ class Traffic:
                 change="renamed" if topic % 2 else "added",
                 sends_retry_key=n % 4 == 1,
                 is_slow=n % 5 == 4,
+                has_bug=n % 3 == 2,
             )
             for n in range(fleet.phones)
         ]

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 import pytest
 
 from app import services
+from app.auth.permissions import Grants
+from app.auth.sender import Sender
 from app.config import ConfigError, Quota, load_settings
 from app.publish.model import EncodedBatch, Submission
 from app.quotas import Buckets, QuotaExceeded, WithinQuota
@@ -114,7 +116,7 @@ def test_the_settings(settings_with, tmp_path):
 
 
 def takes(rule, identity, records):
-    sender = SimpleNamespace(identity=identity, is_client=False, quota_for=lambda _: None)
+    sender = Sender(identity, 0, Grants())
     try:
         rule.check_batch(Submission("topic", sender), EncodedBatch([], [], [], records, 0))
     except QuotaExceeded:
@@ -126,7 +128,11 @@ def takes(rule, identity, records):
 def test_a_forked_process_shares_the_buckets():
     rule = WithinQuota(Quota(10), Buckets(), lambda: 1000.0)
     if (child := os.fork()) == 0:
-        os._exit(0 if takes(rule, "ana", 10) else 1)
+        try:
+            os._exit(0 if takes(rule, "ana", 10) else 1)
+        finally:
+            # After an exception, the child must not go on to run the other tests.
+            os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert not takes(rule, "ana", 1)
 

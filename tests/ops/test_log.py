@@ -81,7 +81,7 @@ def test_a_refusal_names_the_owner_of_the_bad_record_the_check_and_the_path(post
     batch = topic.batch(pulse(), pulse("private"), pulse())
     batch["records"][1]["key"] = key(source="s-2")
 
-    _, line = post(batch)
+    _, line = post(batch, roles=["radar:ROLE_PROJECT_ADMIN"])
 
     assert (line["status"], line["check"]) == (422, "invalid_record")
     assert (line["project"], line["user"], line["source"]) == ("radar", "u-1", "s-2")
@@ -133,7 +133,7 @@ def test_a_clients_text_stays_text(post, topic):
 def test_the_longest_line_still_reaches_a_pipe_whole(post, topic):
     noise = "\x01" * 500
     batch = topic.batch(pulse(**{noise: 1}), key=key(noise, noise, noise))
-    claims = {"sub": noise + "2", "client_id": noise, "jti": noise}
+    claims = {"sub": noise + "2", "client_id": noise, "jti": noise, "roles": None}
 
     _, line = post(batch, headers={"User-Agent": noise}, authorities=["ROLE_SYS_ADMIN"], **claims)
 

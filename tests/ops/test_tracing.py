@@ -116,6 +116,7 @@ def test_no_span_holds_a_token_or_a_value(site, topic, collector, tmp_path):
         as_json = headers | {"Content-Type": "application/json"}
         replies = [
             post(gateway, topic, headers, pulse(), query=f"?access_token={SECRET}"),
+            post(gateway, topic, headers, pulse(), key=key() | {"userId": [SECRET]}),
             post(gateway, topic, headers, pulse(SECRET)),
             post(gateway, topic, headers, pulse(), key=key(SECRET)),
             post(gateway, topic, headers | {"Authorization": f"Bearer {SECRET}"}, pulse()),
@@ -126,7 +127,7 @@ def test_no_span_holds_a_token_or_a_value(site, topic, collector, tmp_path):
         ]
         wait_for(lambda: len(collector.spans()) >= len(replies), "a span for each request")
 
-    assert [reply.status_code for reply in replies] == [200, 422, 403, 401, 500, 404, 404, 200]
+    assert [reply.status_code for reply in replies] == [200, 422, 200, 403, 401, 500, 404, 404, 200]
     assert len(collector.spans()) == len(replies)
     exported = b"".join(collector.bodies).decode("latin-1")
     assert SECRET not in exported and headers["Authorization"][-20:] not in exported

@@ -9,6 +9,7 @@ from collections import Counter
 import lzfse
 import pytest
 
+from app.codec.binary.recordset import read_record_set
 from tests.codec.generated import damaged, random_schema
 from tests.support.samples import Sampler, avro_datum, record_set
 from tests.support.site import BINARY, JSON_V2, OBSERVATION_KEY, key
@@ -73,10 +74,14 @@ def test_no_body_gives_a_5xx(site, topics, make_client, make):
         assert reply.status_code < 500, body
         statuses[reply.status_code == 200] += 1
         if reply.status_code == 200:
-            written += 2 if media_type == BINARY else len(reply.json["offsets"])
+            if make is binary:
+                written += len(read_record_set(body, 1000).values)
+            else:
+                written += 2 if media_type == BINARY else len(reply.json["offsets"])
+            written -= len(reply.json.get("quarantined", ()))
     assert min(statuses[True], statuses[False]) > 20
     stored = [(topic, message) for topic, _ in topics for message in topic.messages()]
-    assert len(stored) == written or (make is binary and 0 < len(stored) < written)
+    assert len(stored) == written
     for topic, message in stored:
         avro_datum(topic.value_schema, message.value())
         assert avro_datum(OBSERVATION_KEY, message.key())["userId"] == "u-1"

@@ -20,6 +20,7 @@ from tests.support.site import BINARY, JSON_V2, key, pulse
 MIB = 1024 * 1024
 REFUSED_WITHIN_S = 3
 AT_ONCE = 200
+CONNECTOR = {"grant_type": "client_credentials"}
 MAX_RESIDENT_MIB = 350
 #: A producer holds the batches of two web workers at once, each until it is answered.
 MAX_PRODUCER_MIB = 500
@@ -111,19 +112,35 @@ def send(site, gateway, bomb, timeout_s=REFUSED_WITHIN_S, **claims):
 
 def test_each_is_refused_quickly_with_its_cause(site, gateway, topics, bombs):
     for name, bomb in bombs.items():
-        reply = send(site, gateway, bomb)
+        reply = send(site, gateway, bomb, **CONNECTOR)
         assert reply.status_code == bomb[-2], (name, reply.text)
         assert bomb[-1] in reply.json()["message"], name
     assert not topics["plain"].messages() and not topics["tree"].messages()
 
 
-def test_hundreds_at_once_are_all_refused_before_a_phone_gives_up(site, gateway, topics, bombs):
+#: What a participant gets in place of 422. Its value is held, unless an entry cannot be so large.
+FOR_A_PHONE = {
+    "a billion nulls": 200,
+    "empty items": 413,
+    "empty strings": 413,
+    "binary nesting": 200,
+}
+
+
+@pytest.mark.parametrize("claims", [CONNECTOR, {}], ids=["connectors", "phones"])
+def test_hundreds_at_once_are_all_answered_before_a_phone_gives_up(
+    site, gateway, topics, bombs, claims
+):
     with ThreadPoolExecutor(AT_ONCE) as threads:
         for name, bomb in bombs.items():
             senders = [f"i-{n}" for n in range(AT_ONCE)]
-            sent = [threads.submit(send, site, gateway, bomb, 10, iss=each) for each in senders]
+            sent = [
+                threads.submit(send, site, gateway, bomb, 10, iss=each, **claims)
+                for each in senders
+            ]
             statuses = {each.result().status_code for each in sent}
-            assert bomb[-2] in statuses and statuses <= {bomb[-2], 503}, name
+            due = bomb[-2] if claims else FOR_A_PHONE.get(name, bomb[-2])
+            assert due in statuses and statuses <= {due, 503}, name
     assert not topics["plain"].messages() and not topics["tree"].messages()
 
 

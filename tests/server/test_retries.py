@@ -56,7 +56,10 @@ def test_a_key_belongs_to_one_sender_and_one_topic(site, post, topic):
 
 
 def test_a_refused_attempt_does_not_use_up_its_key(post, topic):
-    assert [post("k", {"time": "bad"}).status_code, post("k").status_code] == [422, 200]
+    assert [
+        post("k", pulse("bad"), quarantine={"enabled": False}).status_code,
+        post("k").status_code,
+    ] == [422, 200]
     assert len(topic.messages()) == 1
 
 

@@ -9,7 +9,7 @@ import threading
 import time
 from collections import deque
 from collections.abc import Iterable
-from contextlib import closing, suppress
+from contextlib import closing
 from itertools import islice
 
 from msgspec import Raw, msgpack
@@ -147,16 +147,23 @@ class Recorder:
             return
         self._heartbeat_at = now + HEARTBEAT_S
         for topic in (ACTIVITY, QUARANTINE):
-            # A topic that is missing or closed to this account has nothing of ours to compact.
-            with (
-                suppress(SharedTopicError),
-                closing(TopicReader(self.config, topic.name)) as reader,
-                closing(TopicWriter(self.config, topic.name)) as writer,
-            ):
-                writer.write((b"heartbeat", None, number) for number in reader.refresh())
-                if topic is ACTIVITY and reader.offsets and now >= self._expire_at:
-                    writer.write((key, None) for key in expired_keys(reader.read(0), now_ms))
-                    self._expire_at = now + _EXPIRE_EVERY_S
+            try:
+                self._maintain_topic(topic.name, now_ms)
+            except SharedTopicError as error:
+                # Kafka's refusal of one topic is no reason to skip the other.
+                if not error.is_from_broker:
+                    raise
+
+    def _maintain_topic(self, topic: str, now_ms: int) -> None:
+        """Write a heartbeat to each partition, and remove expired activity when that is due."""
+        with (
+            closing(TopicReader(self.config, topic)) as reader,
+            closing(TopicWriter(self.config, topic)) as writer,
+        ):
+            writer.write((b"heartbeat", None, number) for number in reader.refresh())
+            if topic == ACTIVITY.name and reader.offsets and time.monotonic() >= self._expire_at:
+                writer.write((key, None) for key in expired_keys(reader.read(0), now_ms))
+                self._expire_at = time.monotonic() + _EXPIRE_EVERY_S
 
     def _clients(self) -> "_Clients":
         if self._kafka is None or self._kafka.config is not self.config:
