@@ -13,7 +13,7 @@ from app.activity.erase import SETTLE_S, UserActivity
 from app.activity.search import SEEN_IN
 from app.audit import Action, by_option, confirm, reason_option, record_action
 from app.blocks.format import digest_of
-from app.blocks.store import mark_erased, read_blocks
+from app.blocks.store import is_erased, mark_erased, read_blocks
 from app.cli import one_line_failures
 from app.config import Settings, load_settings
 from app.pool import command_config
@@ -85,6 +85,8 @@ class _Erasure:
         if self._failed_steps:
             return
         if self._entries or self._activity.rows:
+            if not self._listed_topics:
+                click.echo(f"No data topic holds their records, {SEEN_IN}.")
             if not self._is_blocked:
                 click.echo("The user is not blocked, so whatever they send from now on is taken.")
         elif self._was_erased:
@@ -108,8 +110,9 @@ class _Erasure:
         for block in read_blocks(self._config):
             if (block.kind, block.id, block.cutoff) == ("user", self._user, math.inf):
                 self._is_blocked, reason = True, reason or block.reason
-        self._was_erased = mark_erased(self._config, self._user, self._issuer)
+        self._was_erased = is_erased(self._config, self._user, self._issuer)
         record_action(self._config, Action("erase", f"user {digest_of(self._user)}", by, reason))
+        mark_erased(self._config, self._user, self._issuer)
 
     def _sweep(self, *, is_last: bool) -> None:
         with self._step("quarantine"), closing(Backlog(self._settings, show_progress)) as backlog:

@@ -46,7 +46,9 @@ class UserActivity:
                 for source, topics in table_of(totals).items():
                     rows.update((whose, source, topic) for topic in topics)
                     if not whose.is_rehearsal:
-                        self.data_topics.update(name for name in topics if topics[name].records)
+                        self.data_topics.update(
+                            n or "(unnamed)" for n in topics if topics[n].records
+                        )
         self.rows.update(*self._rows_by_key.values())
 
     def remove(self) -> None:

@@ -13,10 +13,12 @@ import click
 from app.activity.search import SEEN_IN, is_recorded
 from app.audit import Action, by_option, reason_option, record_action
 from app.blocks.format import KINDS, Block, digest_of
-from app.blocks.store import add_block, read_blocks, remove_block
+from app.blocks.store import add_block, is_erased, read_blocks, remove_block
 from app.config import load_settings
 from app.pool import command_config
 from app.terminal import config_argument, one_text, printable, utc_text
+from workers.messages import PoolConfig
+from workers.topics.shared import SharedTopicError
 
 _HELP = {
     "user": "A token's subject, or a key's userId.",
@@ -84,10 +86,8 @@ def add(
     click.echo(f"Blocked {_describe(added)}. Every gateway refuses it within 2 s.")
     record_action(kafka, Action("block", _named_for_audit(added.kind, added.id), by, reason))
     # The activity does not say which applications' tokens were used.
-    if added.kind != "client" and not is_recorded(kafka, added.kind, added.id):
-        click.echo(
-            f"Sluicegate has never seen this {added.kind}, {SEEN_IN}. Check the id.", err=True
-        )
+    if added.kind != "client":
+        _warn_if_unknown(kafka, added.kind, added.id)
 
 
 @block.command()
@@ -118,6 +118,15 @@ def list_blocks(config: Path | None, as_json: bool, **ids: str | None) -> None:
         line = f"{utc_text(each.added_at_epoch_s)}  {_describe(each)}: {each.reason}{by}"
         click.echo(json.dumps(_row(each)) if as_json else printable(line))
     click.echo(f"Blocks: {len(blocks)}.", err=True)
+
+
+def _warn_if_unknown(kafka: PoolConfig, kind: str, id_: str) -> None:
+    """The block holds by now, so a failure here is no failure of the command."""
+    try:
+        if not (is_recorded(kafka, kind, id_) or (kind == "user" and is_erased(kafka, id_))):
+            click.echo(f"Sluicegate has never seen this {kind}, {SEEN_IN}. Check the id.", err=True)
+    except SharedTopicError as error:
+        click.echo(printable(f"The id could not be checked. {error}."), err=True)
 
 
 def _one_of(ids: dict[str, str | None]) -> tuple[str, str]:

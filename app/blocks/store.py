@@ -53,13 +53,15 @@ def remove_block(config: PoolConfig, kind: str, id_: str) -> None:
     TopicWriter(config, BLOCKS.name).write((key, None) for key in keys)
 
 
-def mark_erased(config: PoolConfig, user: str, issuer: str | None) -> bool:
-    """Stop the gateways from recording the user's refusals. Return whether that was done before."""
+def mark_erased(config: PoolConfig, user: str, issuer: str | None) -> None:
+    """Stop the gateways from recording the user's refused posts."""
     _ensure_topic(config)
     key = erased_key(stored_id(user), stored_id(issuer))
-    was_erased = key in _read(config)
     TopicWriter(config, BLOCKS.name).write([(key, ERASED_VALUE)])
-    return was_erased
+
+
+def is_erased(config: PoolConfig, user: str, issuer: str | None = None) -> bool:
+    return erased_key(stored_id(user), stored_id(issuer)) in _read(config)
 
 
 def _read(config: PoolConfig) -> dict[bytes, bytes]:

@@ -219,3 +219,28 @@ def test_a_providers_subject_and_a_participant_of_that_name_are_told_apart():
 
     assert list(filter(Selection(user="ana").has, everyone)) == [own, for_her]
     assert list(filter(Selection(user="ana", provider="https://other").has, everyone)) == [namesake]
+
+
+def test_erase_says_when_it_has_never_seen_the_id(operator, post, topic):
+    post(topic, topic.batch(pulse("a")))
+
+    result = operator.run("erase", "--user", "U-1", "--yes")
+
+    assert result.exit_code == 0 and "never seen this user" in result.stdout
+    assert len(operator.rows("list")) == 1
+
+
+def test_two_erasures_at_once_both_succeed(operator, post, topic):
+    for user in ("ana", "ben", "cem"):
+        post(topic, topic.batch(pulse("a"), key=key(user)))
+    command = [SLUICEGATE, "erase", operator.config, "--yes", "--user"]
+
+    both = [
+        subprocess.Popen([*command, user], stdout=subprocess.DEVNULL) for user in ("ana", "ben")
+    ]
+
+    assert [process.wait(60) for process in both] == [0, 0]
+    assert [row["user"] for row in operator.rows("list")] == ["cem"]
+    assert (
+        "never seen" not in operator.run("block", "add", "--user", "ana", "--reason", "Left").output
+    )
