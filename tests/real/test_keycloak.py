@@ -71,6 +71,7 @@ def shop(real, keycloak, tmp_path_factory):
     for topic in ("orders.eu", "telemetry"):
         real.broker.create_topic(topic)
     subjects = {"orders.eu-value": ORDER, "telemetry-key": DEVICE, "telemetry-value": READING}
+    subjects["orders.eu-key"] = '"string"'
     ids = {subject: real.registry.register(subject, schema) for subject, schema in subjects.items()}
     [text] = blocks("yaml")
     for shown, actual in {
@@ -119,12 +120,15 @@ def test_the_pages_commands_print_and_store_what_it_says(real, shop):
 
     printed = run("bash", "-c", script, cwd=shop.gateway.config.parent, env=environment)
 
+    def stored_key(text):
+        return framed(shop.ids["orders.eu-key"], avro_bytes("string", text))
+
     admin = AdminClient({"bootstrap.servers": real.broker.bootstrap})
     assert printed == "".join(blocks("text")) + admin.list_topics(timeout=30).cluster_id + "\n"
     assert {message.key(): message.value() for message in real.broker.read("orders.eu")} == {
-        b"o-0": None,
-        b"o-1": framed(order_id, avro_bytes(ORDER, {"total": 1250})),
-        b"o-2": framed(order_id, avro_bytes(ORDER, {"total": 300})),
+        stored_key("o-0"): None,
+        stored_key("o-1"): framed(order_id, avro_bytes(ORDER, {"total": 1250})),
+        stored_key("o-2"): framed(order_id, avro_bytes(ORDER, {"total": 300})),
     }
 
 
