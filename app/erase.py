@@ -160,7 +160,7 @@ class _Erasure:
             self._fall_short(f"{text} {COMPACTION_ADVICE}")
         else:
             click.echo(
-                f"{what} erased: {count}. Their bytes will have left Kafka's disks by "
+                f"{what} erased: {count}. All that was removed will have left Kafka's disks by "
                 f"{utc_text(time.time() + wait_s)}, if a gateway runs until then."
             )
 

@@ -5,9 +5,11 @@ import os
 import random
 import subprocess
 import threading
+import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from itertools import count
+from functools import partial
+from itertools import chain, count
 
 import requests
 
@@ -45,7 +47,10 @@ class Study:
             values = [f"secret of {user} {next(numbers)}." for _ in range(draw.randint(1, 12))]
             body = topic.batch(*map(pulse, values), key=key(user))
             url, headers = f"{gateway.url}/topics/{topic.name}", self.real.headers(sub=user)
-            reply = requests.post(url, json.dumps(body), headers=headers, timeout=60)
+            send = partial(requests.post, url, json.dumps(body), headers=headers, timeout=60)
+            # On a busy machine the gateway may put a post off, and a phone then sends it again.
+            while (reply := send()).status_code in (503, 504):
+                time.sleep(0.5)
             if reply.status_code == 200:
                 self.acknowledged += [(topic, user, value) for value in values]
             else:
@@ -133,15 +138,8 @@ def test_every_exit_0_is_true_and_no_bystander_loses_an_entry(real, start_heartb
         posting = threads.submit(study.post_until_over, gateway)
         try:
             wait_for(lambda: on_disk(ERASED) == set(ERASED), "the first entries", 60)
-            list(
-                threads.map(
-                    lambda task: task[0](task[1]),
-                    [
-                        *((study.operate, n) for n in range(3)),
-                        *((study.withdraw, user) for user in ERASED),
-                    ],
-                )
-            )
+            operators = threads.map(study.operate, range(3))
+            list(chain(threads.map(study.withdraw, ERASED), operators))
         finally:
             study.is_over.set()
         posting.result()
