@@ -82,8 +82,10 @@ class _Erasure:
         time.sleep(max(0, settled_at - time.monotonic()))
         show_progress("")
         self._sweep(is_last=True)
-        if self._failed_steps:
-            return
+        if self.is_complete:
+            self._say_what_is_known()
+
+    def _say_what_is_known(self) -> None:
         if self._entries or self._activity.rows:
             if not self._listed_topics:
                 click.echo(f"No data topic holds their records, {SEEN_IN}.")
@@ -151,7 +153,7 @@ class _Erasure:
     def _report(self, what: str, count: int, topic: str) -> None:
         """The time also holds for what was removed earlier, such as entries that were replayed."""
         admin = Admin(self._config)
-        if topic not in admin.topic_names(topic):
+        if topic not in admin.topics(topic):
             click.echo(f"{what}: none.")
         elif admin.is_mock:
             click.echo(f"{what} erased: {count}. The embedded broker forgets them when it stops.")

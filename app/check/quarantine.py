@@ -26,9 +26,9 @@ def check_quarantine(
         yield Finding("problem" if settings.enabled else "warning", _PART, text, obstacle)
     elif exists and not admin.is_mock and seconds_until_gone(admin.settings(name)) is None:
         text = f"Kafka may keep the erased entries of {name} on its disks for ever"
-        # Entries of 0.2 share their keys, so compaction would drop all but the last of each.
-        first = "First empty it with replay or discard. " if settings.old_topic == name else ""
-        yield Finding("problem", _PART, text, first + COMPACTION_ADVICE)
+        # If 0.2 used this name, its entries share their keys, and compaction would drop some.
+        anew = "Replay or discard its entries, and delete it. A gateway then creates it anew."
+        yield Finding("problem", _PART, text, anew if settings.topic == name else COMPACTION_ADVICE)
     else:
         whose = "every sender's" if settings.enabled else "participants'"
         later = "" if exists else ", which a gateway will create"

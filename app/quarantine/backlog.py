@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import chain
 
 from msgspec.structs import replace
@@ -94,7 +94,6 @@ class Backlog:
     ) -> None:
         self.settings = settings
         self._progress = progress
-        self._catalog = Catalog(settings.registry)
         self._owner_in = lru_cache(maxsize=4096)(self._read_owner)
         with ExitStack() as cleanup:
             config, old_topic = command_config(settings), settings.quarantine.old_topic
@@ -151,6 +150,10 @@ class Backlog:
         now = self._readers[QUARANTINE.name].refresh()
         self._scan([(QUARANTINE.name, *each) for each in now.items()], lambda _: None)
         return self._removed
+
+    @cached_property
+    def _catalog(self) -> Catalog:
+        return Catalog(self.settings.registry)
 
     def _look(self, topic: str) -> dict[int, range]:
         try:

@@ -14,7 +14,7 @@ from tests.quarantine.stock import LimitedSite
 from tests.support.site import Site
 from workers.pool.launcher import Pool
 from workers.telemetry.activity import recorder
-from workers.telemetry.pipe import PipeReader, socket_pair
+from workers.telemetry.pipe import PipeReader, PipeWriter, socket_pair
 
 
 @pytest.fixture
@@ -69,14 +69,17 @@ def real(site, apache_kafka):
 
 @pytest.fixture
 def start_heartbeat(real, tmp_path, monkeypatch):
-    """Runs the part of a gateway that closes segments, every second in place of ten minutes."""
+    """Runs the part of a gateway that closes segments, every second in place of ten minutes.
+
+    Starting it returns the pipe that takes its counts.
+    """
     monkeypatch.setattr(recorder, "HEARTBEAT_S", 1)
     with ExitStack() as stack:
 
         def start():
             ours, theirs = socket_pair()
-            stack.enter_context(ours)
             config = command_config(real.settings(tmp_path))
             stack.enter_context(closing(recorder.Recorder(config, PipeReader(theirs))))
+            return stack.enter_context(closing(PipeWriter(ours)))
 
         yield start

@@ -10,7 +10,7 @@ from datetime import datetime
 import pytest
 import requests
 
-from tests.console.support import status_rows
+from tests.console.support import event, status_rows
 from tests.ops.operator import SLUICEGATE, Operator
 from tests.quarantine.stock import QUICK, STOCK_RIGHTS
 from tests.quarantine.support import PARTITIONS, TEXT_TIME, audit, fix, times, write_entries
@@ -218,3 +218,14 @@ def test_erase_finds_the_shipped_old_topic_and_succeeds_once_that_is_migrated_an
     assert [row["user"] for row in operator.rows("list")] == ["ben"]
     wait_for(lambda: not real.topics_on_disk_with("secret of ana"), "compaction", 90)
     assert real.topics_on_disk_with("secret of ben") == {HELD}
+
+
+def test_the_heartbeat_reaches_each_partition_even_if_no_activity_may_be_written(
+    real, start_heartbeat
+):
+    create_quarantine(real)
+    real.grant(topic=HELD)
+
+    start_heartbeat().add([event("ana", records=1)])
+
+    wait_for(lambda: len({m.partition() for m in real.broker.read(HELD)}) == PARTITIONS, "it", 60)

@@ -108,7 +108,7 @@ class Admin:
 
     def settings(self, topic: str) -> dict[str, str]:
         """Return a topic's configuration. The mock has none. Raises SharedTopicError."""
-        self.topic_names(topic)
+        self.topics(topic)
         with _explained(topic, "described"):
             return {} if self.is_mock else _settings(self._describe_configs([topic])[topic])
 
@@ -127,7 +127,7 @@ class Admin:
 
         The result says whether the topic was there already, and so may have other settings.
         """
-        existed = topic.name in self.topic_names(topic.name)
+        existed = topic.name in self.topics(topic.name)
         if not existed:
             self.create(topic)
         if not self.is_mock:
@@ -135,16 +135,8 @@ class Admin:
                 self._check_readable(topic.name)
         return existed
 
-    def partition_count(self, topic: str) -> int:
-        """Raises SharedTopicError."""
-        with _explained(topic, "described"):
-            found = self.client.list_topics(topic, self._request_timeout_s).topics[topic]
-            if found.error:
-                raise KafkaException(found.error)
-        return len(found.partitions)
-
-    def topic_names(self, wanted: str) -> Collection[str]:
-        """List the topics, or raise a SharedTopicError that names the `wanted` one."""
+    def topics(self, wanted: str) -> dict[str, dict[int, Partition]]:
+        """List all topics, or raise a SharedTopicError that names the `wanted` one."""
         # A client that has had one answer may still be connecting to the broker that it asks next.
         timeout_s = None if self._cluster_id is None else self._request_timeout_s
         if isinstance(cluster := self.cluster(timeout_s), Failed):
@@ -152,7 +144,7 @@ class Admin:
         return cluster.topics
 
     def create(self, topic: SharedTopic, *, dry_run: bool = False) -> None:
-        """Call `topic_names` first. Raises SharedTopicError, but not if the topic exists."""
+        """Call `topics` first. Raises SharedTopicError, but not if the topic exists."""
         timeout_s = self._request_timeout_s
         with _explained(topic.name, "created"):
             if not self.is_mock:

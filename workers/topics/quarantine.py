@@ -13,10 +13,10 @@ def examine_quarantine(admin: Admin) -> Quarantine:
         if expires(admin.settings(name)):
             fix = "Set its cleanup.policy to compact"
             return Quarantine(0, f"{name} deletes its old records. {fix}.")
-        admin.as_producer.topic_names(name)
+        partitions = len(admin.as_producer.topics(name).get(name, ()))
         if admin.as_producer.denied_topics([name], "WRITE"):
             return Quarantine(0, f"kafka.producer may not write to {name}. {RIGHTS}.")
-        return Quarantine(admin.partition_count(name))
+        return Quarantine(partitions, None if partitions else f"Kafka does not list {name} yet.")
     except SharedTopicError as error:
         if not error.is_from_broker:
             raise

@@ -95,13 +95,14 @@ class Recorder:
         while not is_last:
             is_last = self._stopping.wait(max(0.0, due_at - time.monotonic()))
             due_at = time.monotonic() + WRITE_EVERY_S
-            try:
-                self._record()
-                self._maintain()
-            except SharedTopicError as error:
-                self._report(error)
-            except Exception:
-                logger.exception("Activity cannot be recorded")
+            # Erasure depends on the heartbeat, so that goes on even if no count can be written.
+            for step in (self._record, self._maintain):
+                try:
+                    step()
+                except SharedTopicError as error:
+                    self._report(error)
+                except Exception:
+                    logger.exception("Activity cannot be recorded")
 
     def _record(self) -> None:
         while self._inbox or self._totals.has_unwritten:
