@@ -147,9 +147,11 @@ def _read_quarantine(
     for entry in (json.loads(message.value()) for message in messages if message.value()):
         if entry["topic"] not in by_topic:
             continue
-        stored = by_topic[entry["topic"]][base64.b64decode(entry["key"])]
+        stored = by_topic[entry["topic"]].get(base64.b64decode(entry["key"]))
         number = int(entry.get("json") or base64.b64decode(entry["binary"]))
-        if stored.phone.is_invalid(number) and number < len(stored.copies):
+        if stored is None:
+            result.violations["foreign key"] += 1
+        elif stored.phone.is_invalid(number) and number < len(stored.copies):
             stored.copies[number] = (
                 _TWICE_IN_ONE_SCHEMA if stored.copies[number] else _IN_OLD_SCHEMA
             )
