@@ -2,11 +2,11 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 from msgspec import Struct
 
+from app.terminal import utc_text
 from workers.telemetry.activity.format import DAY_MS, NONE, Counts, LastRefusal
 
 #: A sender that goes on succeeding for this long after a refusal has given that batch up.
@@ -182,7 +182,7 @@ def row_as_json(name: Name, row: ActivityRow) -> dict[str, Any]:
 
 
 def iso_time(time_ms: int) -> str | None:
-    return f"{datetime.fromtimestamp(time_ms // 1000, UTC):%Y-%m-%dT%H:%M:%SZ}" if time_ms else None
+    return utc_text(time_ms // 1000) if time_ms else None
 
 
 def ago(time_ms: int, now_ms: int) -> str:

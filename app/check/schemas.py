@@ -57,7 +57,7 @@ def gateway_subjects(settings: Settings, subjects: Iterable[str]) -> list[str]:
     return sorted(filter(is_used, subjects))
 
 
-def unlisted_subjects(settings: Settings, topics: Iterable[str], listed: set[str]) -> set[str]:
+def unlisted_subjects(settings: Settings, topics: Iterable[str], known: set[str]) -> set[str]:
     """Find the topics' subjects that the registry serves but does not list.
 
     These are aliases, and subjects that exist only in a context.
@@ -65,11 +65,11 @@ def unlisted_subjects(settings: Settings, topics: Iterable[str], listed: set[str
     client = RegistryClient(settings.registry)
 
     def is_served(subject: str) -> bool:
-        with suppress(UnknownSchema, RegistryUnavailable):
-            return bool(client.version(subject, None))
+        with suppress(RegistryUnavailable):
+            return client.has_subject(subject)
         return False
 
-    wanted = list({f"{topic}-{side}" for topic in topics for side in ("key", "value")} - listed)
+    wanted = list({f"{topic}-{side}" for topic in topics for side in ("key", "value")} - known)
     with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:
         return set(compress(wanted, threads.map(is_served, wanted)))
 

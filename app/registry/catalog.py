@@ -26,7 +26,7 @@ from app.codec.schema.parse import Schema, parse_schema
 from app.config import RegistrySettings
 from app.overload.deadline import Deadline
 from app.registry.client import Registered, RegistryClient
-from app.registry.errors import RegistryUnavailable, UnknownSchema, UnreadableSchema, UnusableSchema
+from app.registry.errors import RegistryUnavailable, UnreadableSchema, UnusableSchema
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -75,15 +75,10 @@ class Catalog:
         def version(key: tuple[str, int | None]) -> Registered:
             return client.version(*key)
 
-        def has_subject(subject: str) -> bool:
-            with suppress(UnknownSchema):
-                return bool(client.version(subject, None))
-            return False
-
         self._by_id = cache(client.by_id)
         self._by_version = cache(version)
         self._versions = cache(client.versions)
-        self._has_subject = cache(has_subject)
+        self._has_subject = cache(client.has_subject)
         self._first_met_at = lru_cache(maxsize=4096)(lambda _subject, _schema: time.monotonic())
 
     @property

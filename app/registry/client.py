@@ -112,6 +112,12 @@ class RegistryClient:
         """Return the id of a version, even if its schema cannot be read."""
         return self._version(subject, version, "?deleted=true" if deleted else "").id
 
+    def has_subject(self, subject: str) -> bool:
+        """This also finds aliases and subjects in a context, which the registry does not list."""
+        with suppress(UnknownSchema):
+            return bool(self.version(subject, None))
+        return False
+
     def versions(self, subject: str) -> list[Registered]:
         """Return every version that can be read, newest first."""
         numbers = self.version_numbers(subject)
