@@ -46,9 +46,8 @@ class UserActivity:
                 for source, topics in table_of(totals).items():
                     rows.update((whose, source, topic) for topic in topics)
                     if not whose.is_rehearsal:
-                        self.data_topics.update(
-                            n or "(unnamed)" for n in topics if topics[n].records
-                        )
+                        stored_in = (name for name, counts in topics.items() if counts.records)
+                        self.data_topics.update(name or "(unnamed)" for name in stored_in)
         self.rows.update(*self._rows_by_key.values())
 
     def remove(self) -> None:

@@ -69,11 +69,14 @@ class BlockList:
     def update(self, blocks: Blocks) -> None:
         if blocks.records is not None:
             cutoffs: dict[str, dict[str, float]] = {kind: {} for kind in KINDS}
+            erased: set[bytes] = set()
             for key, value in blocks.records.items():
                 if named := read_key(key):
                     cutoffs[named[0]][named[1]] = read_block(*named, value).cutoff
+                else:
+                    erased.add(key)
             self.cutoffs = cutoffs
-            self._erased = {key for key in blocks.records if not read_key(key)}
+            self._erased = erased
         if blocks.confirmed_at is not None:
             self._trusted_until = blocks.confirmed_at + MAX_AGE_S
             age_s = time.monotonic() - blocks.confirmed_at
@@ -87,8 +90,7 @@ class BlockList:
 
     def may_be_erased(self, user: str, issuer: str) -> bool:
         """Without a current list, anybody may have been."""
-        is_erased = bool(self._erased) and erased_key(user, issuer) in self._erased
-        return is_erased or not self.is_current()
+        return erased_key(user, issuer) in self._erased or not self.is_current()
 
     def check_token(self, sender: Sender) -> None:
         """Raise if the copy at hand stops this token. It never waits."""

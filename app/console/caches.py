@@ -48,7 +48,7 @@ class LocalCaches:
         #: Why a cache is out of date, by its name.
         self.errors: dict[str, str] = {}
         self._cursor = TopicCursor(self._config, ACTIVITY.name)
-        self._quarantine_offsets: object = None
+        self._quarantine_offsets: dict[str, dict[int, range]] | None = None
         self._stopped = threading.Event()
 
     def start(self) -> None:
@@ -93,7 +93,8 @@ class LocalCaches:
     def _read_quarantine(self) -> None:
         with closing(Backlog(self._settings)) as backlog:
             if backlog.offsets != self._quarantine_offsets:
-                self.quarantine, self._quarantine_offsets = _grouped(backlog), backlog.offsets
+                self.quarantine = _grouped(backlog)
+                self._quarantine_offsets = backlog.offsets
 
 
 def _grouped(backlog: Iterable[QuarantineEntry]) -> dict[tuple[str, str], list[Waiting]]:

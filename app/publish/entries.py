@@ -60,13 +60,13 @@ class Entries:
     def runs(self) -> list[Run]:
         sender = self._submission.sender
         token = TokenFacts(
-            sender.user,
-            None if sender.is_radar else sender.issuer,
-            sender.client_id,
-            sender.issued_at_epoch_s,
-            sender.is_client,
-            sender.sources,
-            sender.grants.participant_projects + sender.grants.staff_projects,
+            subject=sender.user,
+            provider=None if sender.is_radar else sender.issuer,
+            client_id=sender.client_id,
+            issued_at_epoch_s=sender.issued_at_epoch_s,
+            is_client=sender.is_client,
+            sources=sender.sources,
+            projects=sender.grants.participant_projects + sender.grants.staff_projects,
         )
         members = {
             "type": "quarantined",

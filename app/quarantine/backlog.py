@@ -121,9 +121,11 @@ class Backlog:
         copies = [part for part in parts if part[:2] == (QUARANTINE.name, 0) and self._copies]
         streams = self._streams([*parts, *copies], "Reading entries", self._progress)
         sources = [
-            self._waiting(topic, records, of_copies=at >= len(parts))
-            for at, ((topic, _, _), records) in enumerate(zip(parts + copies, streams, strict=True))
+            self._waiting(topic, records, of_copies=False)
+            for (topic, _, _), records in zip(parts, streams[: len(parts)], strict=True)
         ]
+        for records in streams[len(parts) :]:
+            sources.append(self._waiting(QUARANTINE.name, records, of_copies=True))
         # Each partition keeps its own order whatever the clocks say, and with it each key's.
         return _once_each(heapq.merge(*sources, key=_arrival))
 

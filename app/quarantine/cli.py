@@ -160,7 +160,8 @@ def discard(backlog: Backlog, chosen: Selection, yes: bool, reason: str | None, 
         if not yes:
             question = f"Entries to discard: {len(found)}. There is no other copy of them. Go on?"
             reason = confirm(question, reason)
-        config, what = command_config(backlog.settings), f"{len(found)} entries{_describe(chosen)}"
+        config = command_config(backlog.settings)
+        what = f"{len(found)} entries{_describe(chosen)}"
         record_action(config, Action("discard", what, by, reason))
         QuarantineWriter(config).remove(found)
     click.echo(f"Discarded: {len(found)}.", err=True)

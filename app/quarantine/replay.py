@@ -191,7 +191,9 @@ def _first_sender(entry: Quarantined, owner: Owner) -> Sender:
 @lru_cache(maxsize=1024)
 def _sender_of(token: TokenFacts, user: str | None) -> Sender:
     # The key was authorized when it was sent, so there are no rules, and every key is granted.
-    grants = Grants(user, True, unrestricted=True, participant_projects=token.projects)
+    grants = Grants(
+        user, has_write_scope=True, unrestricted=True, participant_projects=token.projects
+    )
     return Sender(
         "operator",
         math.inf,

@@ -54,7 +54,7 @@ class Admin:
         self._limits: dict[str, TopicLimits] = {}
         self._errors = ConnectionErrors()
         own: dict[str, Any] = {"logger": KAFKA_LOGGER, "error_cb": self._errors.note}
-        self.client = AdminClient(admin_properties(config) | own)
+        self._client = AdminClient(admin_properties(config) | own)
 
     @property
     def is_mock(self) -> bool:
@@ -71,13 +71,13 @@ class Admin:
 
     def poll(self) -> None:
         """Take the client's log lines and errors, which would otherwise pile up."""
-        self.client.poll(0)
+        self._client.poll(0)
         if "as_producer" in vars(self):
             self.as_producer.poll()
 
     def cluster(self, timeout_s: float | None = None) -> Cluster | Failed:
         timeout_s = timeout_s or self._config.metadata_timeout_s
-        listing = self._errors.list_topics(self.client, timeout_s, self.poll)
+        listing = self._errors.list_topics(self._client, timeout_s, self.poll)
         if isinstance(listing, Failed):
             return listing
         self._limits = {
@@ -150,7 +150,7 @@ class Admin:
             if not self.is_mock:
                 # The cluster's defaults decide the replication factor and `min.insync.replicas`.
                 wanted = NewTopic(topic.name, topic.partitions, config=dict(topic.settings))
-                (answer,) = self.client.create_topics(
+                (answer,) = self._client.create_topics(
                     [wanted], request_timeout=timeout_s, validate_only=dry_run
                 ).values()
                 if _error_code(answer) != KafkaError.TOPIC_ALREADY_EXISTS:
@@ -174,7 +174,7 @@ class Admin:
         answer.result()
 
     def _describe_topics(self, topics: list[str]) -> dict[str, Future[Any]]:
-        return self.client.describe_topics(
+        return self._client.describe_topics(
             TopicCollection(topics),
             include_authorized_operations=True,
             request_timeout=self._request_timeout_s,
@@ -182,7 +182,7 @@ class Admin:
 
     def _describe_configs(self, topics: Collection[str]) -> dict[str, Future[Any]]:
         resources = [ConfigResource("topic", topic) for topic in topics]
-        answers = self.client.describe_configs(resources, request_timeout=self._request_timeout_s)
+        answers = self._client.describe_configs(resources, request_timeout=self._request_timeout_s)
         return {resource.name: answer for resource, answer in answers.items()}
 
     def _read_limits(self, topic: str, answer: Future[Any]) -> TopicLimits | Failed:

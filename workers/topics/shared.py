@@ -94,7 +94,9 @@ ACTIVITY = SharedTopic(
 ERASURES = SharedTopic(
     "_sluicegate_erasures", {"cleanup.policy": "delete", "retention.ms": str(2 * DAY_MS)}
 )
-QUARANTINE = SharedTopic("_sluicegate_quarantine", {"cleanup.policy": "compact", **_ERASABLE}, -1)
+QUARANTINE = SharedTopic(
+    "_sluicegate_quarantine", {"cleanup.policy": "compact", **_ERASABLE}, partitions=-1
+)
 #: Each record has a key of its own, so compaction keeps them all for ever.
 AUDIT = SharedTopic("_sluicegate_audit", {"cleanup.policy": "compact"})
 #: A gateway creates these when it starts.

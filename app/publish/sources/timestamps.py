@@ -13,11 +13,10 @@ def timestamp_ms(sent: float | str | None, *, unit_ms: int) -> int | None:
     """Read an ISO 8601 time, or a number of units since 1970, which may be given as text."""
     if sent is None:
         return None
+    milliseconds: int | Decimal
     try:
         if isinstance(sent, str) and ":" in sent:
-            milliseconds = Decimal(
-                (datetime.fromisoformat(sent) - EPOCH) // timedelta(milliseconds=1)
-            )
+            milliseconds = (datetime.fromisoformat(sent) - EPOCH) // timedelta(milliseconds=1)
         else:
             milliseconds = Decimal(str(sent)) * unit_ms
         # librdkafka reads 0 as "now".
