@@ -73,7 +73,10 @@ class _Erasure:
         return f"{self._user!r} has quarantine entries: {entries}, activity rows: {rows}"
 
     def run(self, by: str, reason: str | None) -> None:
-        """Sweep twice, since gateways may still be writing what came just before the first."""
+        """Remove the user's data, wait for the gateways, and remove it once more.
+
+        A gateway may still be writing what it received just before the first removal.
+        """
         with self._step("record"):
             self._record(by, reason)
         settled_at = time.monotonic() + SETTLE_S
@@ -151,7 +154,11 @@ class _Erasure:
         self._report_left(unreadable, "since nobody can tell whose they are (see quarantine list)")
 
     def _report(self, what: str, count: int, topic: str) -> None:
-        """The time also holds for what was removed earlier, such as entries that were replayed."""
+        """Say how much was erased from the topic, and by when it will have left Kafka's disks.
+
+        The time is given even for a count of 0, since entries that were replayed or discarded
+        earlier may still be on the disks.
+        """
         admin = Admin(self._config)
         if topic not in admin.topics(topic):
             click.echo(f"{what}: none.")

@@ -58,8 +58,8 @@ class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
     headers: list[tuple[str, bytes | None]] | None = None
     #: Zero means now.
     timestamp_ms: int = 0
-    #: Makes the records quarantine entries. Each is stored with this before its value, and under a
-    #: new random key.
+    #: Set only if the records are quarantine entries. It is the start of the JSON object that they
+    #: all share, and each value is the rest of one. Each entry is stored under a new random key.
     entry_head: bytes | None = None
 
     def stored_records(self) -> tuple[Iterable[bytes | None], Iterable[bytes | None]]:

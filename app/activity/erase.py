@@ -9,7 +9,9 @@ from workers.topics.admin import Admin
 from workers.topics.follower import TopicCursor
 from workers.topics.shared import ACTIVITY, ERASURES, TopicWriter
 
-#: By then, every gateway knows of an erasure, and has written what it had counted before.
+#: By then, every gateway knows of an erasure, and has written what it had counted before. It
+#: allows two seconds for the news to reach the web workers, then the time that a count takes from
+#: a web worker to Kafka, and one second to spare.
 SETTLE_S = 2 + GATHER_S + WRITE_EVERY_S + 1
 
 

@@ -26,7 +26,8 @@ class Sender:
     is_client: bool = False
     #: False for the token of one of `auth.providers`, which never has RADAR's roles.
     is_radar: bool = True
-    #: Whether the record comes from quarantine, and this stands for the token that first sent it.
+    #: True while a record is replayed from quarantine. There is no token then, so this sender is
+    #: made from what the entry says about the token with which the record was first sent.
     is_replay: bool = False
     is_system_admin: bool = False
     #: The projects in which it has any staff role, also one that may not write, such as analyst.

@@ -89,7 +89,7 @@ class BlockList:
             self._changed.notify_all()
 
     def may_be_erased(self, user: str, issuer: str) -> bool:
-        """Without a current list, anybody may have been."""
+        """Whether this user was erased, or we cannot tell because the list is out of date."""
         return erased_key(user, issuer) in self._erased or not self.is_current()
 
     def check_token(self, sender: Sender) -> None:

@@ -41,7 +41,11 @@ def add_block(config: PoolConfig, block: Block) -> None:
 
 
 def remove_block(config: PoolConfig, kind: str, id_: str) -> None:
-    """A user then also no longer counts as erased. Raises SharedTopicError or BlockNotChanged."""
+    """Remove a block. Raises SharedTopicError or BlockNotChanged.
+
+    For a user, it also removes what `mark_erased` wrote, under any issuer.
+    """
+    # With an empty issuer, this is the start of the user's key for every issuer.
     erased = erased_key(stored_id(id_), NONE)
     keys = [
         key

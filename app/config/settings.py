@@ -163,7 +163,11 @@ class QuarantineSettings(SettingsStruct, frozen=True):
 
     @property
     def old_topic(self) -> str:
-        """Their shipped files set this name, for Helm in a variable that a command may lack."""
+        """The topic to search for entries that version 0.1 or 0.2 has left.
+
+        Without a setting, it is the name in the example files of those versions. Their Helm values
+        gave it only to the gateway, as a variable, so an operator's command may not have it.
+        """
         return self.topic or "sluicegate_quarantine"
 
 

@@ -47,7 +47,8 @@ class Submission(Struct, frozen=True):
     idempotency_key: IdempotencyKey | None = None
     #: Whether a later batch that begins with these records repeats them, even after their 200.
     may_be_repeated: bool = False
-    #: Whether invalid values may go to quarantine, if the settings hold this sender's.
+    #: Whether this kind of request can have its invalid values put in quarantine. If so,
+    #: `quarantine.enabled` decides for which senders that happens.
     may_quarantine: bool = False
     #: Run every check, and write nothing.
     dry_run: bool = False
@@ -148,7 +149,8 @@ class EncodedBatch(Struct, frozen=True):
     positions: Sequence[int | None]
     sizes_bytes: Sequence[int]
     records: int
-    #: The sum of those sizes, without what an entry adds to the record that it holds.
+    #: The size that counts against the limit on a batch. Of a quarantine entry, it has only what
+    #: the client sent, and not what the gateway adds, such as the reason.
     sent_bytes: int
 
 

@@ -85,7 +85,7 @@ class Preparation:
         stored_keys = self._authorized_keys(batch, starts)
         values = self._values(batch)
         if values.invalid or self._stats.ignored:
-            self._blame_outage()
+            self._require_confirmed_schemas()
         quarantine = None
         if values.invalid and not self._faults and self._wants_quarantine():
             quarantine = self._topics.quarantine(submission.deadline)
@@ -135,7 +135,11 @@ class Preparation:
         return is_on and submission.may_quarantine
 
     def _refusal(self, quarantine_obstacle: str | None) -> CheckFailed:
-        """If the operator has asked for quarantine, it is our outage that there is none."""
+        """The error for a batch with invalid records that quarantine does not hold.
+
+        If the operator has turned quarantine on and its topic cannot be used, the fault is ours,
+        and the client is told to try again. Otherwise it is told which records are invalid.
+        """
         error: CheckFailed = InvalidRecord(self._faults[: self._submission.max_faults])
         if quarantine_obstacle and self._quarantine_enabled:
             error = Unavailable("Quarantine cannot hold an invalid record. Nothing was written.")
@@ -154,8 +158,12 @@ class Preparation:
             )
         return self._routes[side]
 
-    def _blame_outage(self) -> None:
-        """A record that does not fit whole may be in a version that the registry cannot show."""
+    def _require_confirmed_schemas(self) -> None:
+        """Raise RegistryUnavailable if the latest version could not be confirmed.
+
+        Call it when a record is invalid or has unknown fields. The record may be right in a newer
+        version than the one we know, so the client must send it again when the registry is back.
+        """
         for route in self._routes.values():
             if route.outage:
                 raise RegistryUnavailable(route.outage)
@@ -204,7 +212,7 @@ class Preparation:
             if key is None:
                 self._check_key_is_optional(path)
         except InvalidRecord as error:
-            self._blame_outage()
+            self._require_confirmed_schemas()
             # Nobody can tell whose record this is, so it cannot be quarantined.
             self._faults += error.faults
             if len(self._faults) >= submission.max_faults:

@@ -80,7 +80,11 @@ def _check_record_sizes(run: Run, first_position: int | None, max_bytes: int) ->
 
 
 def check_headers(headers: Sequence[Header], sender: Sender) -> None:
-    """This applies to invalid records too, since a replay could never send them otherwise."""
+    """Refuse headers that Kafka cannot take, or that a client may not set.
+
+    It runs before the values are checked. Otherwise an invalid record with such a header would be
+    held in quarantine, and every replay of it would be refused.
+    """
     reserved = _SCHEMA_HEADERS if sender.is_replay else (*_SCHEMA_HEADERS, CORRECTED_HEADER)
     if len(headers) > _MAX_HEADERS:
         raise TooLarge(f"A record has more than {_MAX_HEADERS} headers")

@@ -117,7 +117,8 @@ class Backlog:
     def __iter__(self) -> Iterator[QuarantineEntry]:
         self._scan(self._parts(), self._progress)
         parts = self._parts()
-        # Copies were appended after newer entries, so their partition is read apart for them.
+        # A migration appends its copies of old entries to partition 0, behind newer entries. That
+        # partition is read a second time for the copies alone, so that they are merged in by age.
         copies = [part for part in parts if part[:2] == (QUARANTINE.name, 0) and self._copies]
         streams = self._streams([*parts, *copies], "Reading entries", self._progress)
         sources = [

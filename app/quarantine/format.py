@@ -14,8 +14,9 @@ from app.codec.json.envelope import Header
 FORMAT = 2
 #: The key of an old entry's copy starts with this, and goes on with the entry's id.
 MOVED = b"moved:"
-#: A record with this before the id says for ever that an old entry was removed. A tombstone would
-#: not do, since Kafka drops it in time, while the old topic still has the entry.
+#: A record whose key is this and an old entry's id says that the entry was removed. A tombstone
+#: alone would not do: Kafka drops it after some days, and the entry, which is still in the old
+#: topic, would then appear again.
 REMOVED = b"removed:"
 REMOVED_VALUE = msgspec.json.encode({"type": "removed", "format": FORMAT})
 

@@ -142,10 +142,12 @@ class Catalog:
     def _latest_route(
         self, subject: str, received_at: float, deadline: Deadline, is_binary: bool
     ) -> Route:
-        """Nothing in the request says which version its sender takes for the latest, so we ask.
+        """The route of a request that names no version, and so means the latest.
 
-        JSON names its fields, so in an outage the last confirmed version can show whether it holds
-        a record whole. Binary values could fit that version and mean something else.
+        The sender may know a newer version than our cache does, so the registry is asked each time.
+        If it is down, JSON is read in the last version that it confirmed: JSON names its fields, so
+        a record of a newer version is noticed. Binary values could fit the older version and mean
+        something else, so they are refused.
         """
         known = self._by_version.peek((subject, None))
         fallback = None if is_binary or isinstance(known.error, UnreadableSchema) else known.value
@@ -229,7 +231,7 @@ def _version_named(
     """Find the version with this id, or the one that an inline schema stands for.
 
     Of several that differ only in docs and the like, that is the one with the same docs, or else
-    the oldest. A later version therefore never changes the answer.
+    the oldest. So the answer stays the same when somebody registers a version with other docs.
     """
     if isinstance(name, int):
         return next((version for version in versions if version.id == name), None)

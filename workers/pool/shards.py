@@ -77,7 +77,8 @@ class Shards:
         own = {
             "logger": KAFKA_LOGGER,
             "error_cb": self.errors.note,
-            # The web workers hold data to the operator's limit. Quarantine entries may be larger.
+            # Quarantine entries may be larger than the operator's `message.max.bytes`. That limit
+            # still applies to all other records, since the web workers check it before they send.
             "message.max.bytes": max(int(properties["message.max.bytes"]), MAX_RECORD_BYTES),
         }
         self._properties = properties | _UNBOUNDED | own

@@ -76,7 +76,8 @@ class _Generator:
         if type_.constraint:
             require = self.source.bind("require", type_.constraint.require)
             if isinstance(type_, Fixed):
-                # The last byte is read first, which fails if the data ends before it.
+                # A slice past the end of the data is only cut short. Reading the last byte first
+                # raises IndexError instead.
                 return [f"b[p + {type_.size - 1}]", f"{require}(b[p : (p := p + {type_.size})])"]
             return [f"datum, p = read_datum({type_.name!r}, b, p)", f"{require}(datum)"]
         if type_.name == "boolean":

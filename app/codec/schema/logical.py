@@ -48,7 +48,8 @@ def constraint_of(type_name: str, properties: Mapping[str, Any]) -> Constraint |
 
 def _is_decimal(precision: int, data: bytes) -> bool:
     unscaled = abs(int.from_bytes(data, signed=True))
-    # A digit takes over three bits, so the power is computed only if the number is as long.
+    # A schema may declare a huge precision, for which the power of ten would take very long. A
+    # number of at most three bits for each digit is below 8**precision, and fits without that test.
     return bool(data) and (unscaled.bit_length() <= 3 * precision or unscaled < 10**precision)
 
 

@@ -72,6 +72,7 @@ def parse_schema(text: str, references: Sequence[str] = ()) -> Schema:
 
 
 def _annotations(text: str) -> str:
+    """Collect a schema's docs, aliases and other properties as text that can be compared."""
     found = []
 
     def note(members: dict[str, Any]) -> dict[str, Any]:
@@ -99,6 +100,10 @@ class _Names(avro.name.Names):
         return parsed
 
     def add_name(self, name_attr: str, space_attr: str | None, new_schema: Any) -> Any:
+        """The library refuses a name that is taken, so an earlier part's definition gives way.
+
+        `parse` then checks that the two definitions agree.
+        """
         name = avro.name.Name(name_attr, space_attr, self.default_namespace, validate_name=False)
         if name.fullname and self.names.get(name.fullname) is self._earlier.get(name.fullname):
             self.names.pop(name.fullname, None)

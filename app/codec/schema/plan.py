@@ -68,7 +68,8 @@ def scalar_plan(source: Type, target: Type) -> Scalar | None:
     """The plan for a pair of scalar types, or None if some value would not survive."""
     match source, target:
         case Primitive(), Primitive():
-            # Values are checked against the source's constraint, so the target may not add one.
+            # Values are checked only against the source's logical type. A promotion, such as int to
+            # long, is therefore ruled out if the target's logical type allows only some values.
             is_promoted = (source.name, target.name) in PROMOTIONS and not target.constraint
             if source == target or is_promoted:
                 return Scalar(source, target, _ENCODERS[target.name])

@@ -130,7 +130,8 @@ class Recorder:
             try:
                 writer.write(page.values())
             except SharedTopicError as error:
-                # Trying such a record again would keep everybody's activity out for good.
+                # A record that is too large would fail at every attempt, and keep everybody else's
+                # activity from being written, so it is given up.
                 if not error.is_too_large:
                     raise
                 logger.warning("One user's totals for a day are not recorded. %s", error)

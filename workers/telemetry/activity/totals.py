@@ -139,5 +139,5 @@ def _row(table: Table, source: str, topic: str, counts: Counts) -> Counts:
 
 
 def _is_only_refused(counts: Counts) -> bool:
-    """Until a post to it has succeeded, a topic's name may be one that the sender made up."""
+    """Whether no post to the topic has succeeded, so that the sender may have made its name up."""
     return not (counts.success_ms or counts.replayed_ms)
