@@ -234,6 +234,8 @@ class TestThreeGateways:
             restart = ThreadPoolExecutor().submit(gateway.start)
         else:
             real.await_key(gateways, user, "k")
+            # A new block takes up to 2 s to arrive, and the gateway can only keep what it has.
+            real.await_status([gateway], blocked, 403)
             for pid in gateway.processes()[lost]:
                 os.kill(pid, signal.SIGKILL)
         real.await_status(gateways[:1], blocked, 403)
