@@ -34,6 +34,8 @@ def pool_config(settings: Settings) -> PoolConfig:
         retry_window_s=settings.retries.window_s,
         metrics_address=settings.server.metrics_address,
         certificate_expiry_epoch_s=kafka.certificate_expiry_epoch_s,
+        records_activity=settings.records_activity,
+        is_rehearsal=settings.server.rehearsal,
     )
 
 
@@ -49,6 +51,7 @@ def command_config(settings: Settings) -> PoolConfig:
         producers=1,
         metrics_address=None,
         is_gateway=False,
+        records_activity=False,
     )
 
 

@@ -41,6 +41,9 @@ class PoolConfig(msgspec.Struct, frozen=True):
     certificate_expiry_epoch_s: float | None = None
     #: A command's pool creates no topics.
     is_gateway: bool = True
+    #: If so, the gateway tells the console regularly that it still reaches Kafka.
+    records_activity: bool = False
+    is_rehearsal: bool = False
 
     def __repr__(self) -> str:
         return f"PoolConfig(producers={self.producers})"

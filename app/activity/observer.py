@@ -1,13 +1,14 @@
 """Decides whose activity an outcome is.
 
 Only two things can name a participant: a key that was authorized, and a token whose signature was
-verified. `Outcome.last_owner` is neither, so it is never read here.
+verified.
 """
 
 import re
 import time
 from collections.abc import Callable, Sequence
 
+from app.activity.dates import add_dates, measured_times
 from app.auth.sender import Sender
 from app.errors import Reason
 from app.publish.model import Outcome, Owner, Tally
@@ -61,27 +62,50 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
             [(nobody, NONE, topic, _refused(refusal, now_ms))] if is_rehearsal and refusal else []
         )
 
-    tallies = outcome.tallies or ([Tally(Owner(), 0)] if refusal else [])
-    has_too_many_keys = len(tallies) > _MAX_OWN_KEYS and not _writes_for_others(sender)
+    if refusal:
+        # What Kafka has stored of a failed batch is counted when its resend takes that over.
+        counted = [(owner, _refused(refusal, now_ms)) for owner in _at_fault(outcome, sender)]
+    else:
+        counted = [(each.owner, _taken(outcome, sender, each, now_ms)) for each in outcome.tallies]
+    has_too_many_keys = len(counted) > _MAX_OWN_KEYS and not _writes_for_others(sender)
     issuer = NONE if sender.is_radar else stored_id(sender.issuer or "unknown")
     found = []
-    for tally in tallies:
-        project, user, source = _ids(Owner() if has_too_many_keys else tally.owner, sender)
-        if refusal:
-            # What Kafka has stored of a failed batch is counted when its resend takes that over.
-            counts = _refused(refusal, now_ms)
-        elif sender.is_replay:
-            counts = Counts(tally.records, replayed_ms=now_ms)
-        else:
-            stored = tally.records - tally.quarantined
-            # The owner of repeated records is known if the batch has only one.
-            repeated = outcome.repeated_records if len(tallies) == 1 else 0
-            counts = Counts(max(0, stored - repeated), now_ms if stored else 0)
-            if tally.quarantined:
-                counts.quarantined, counts.quarantined_ms = tally.quarantined, now_ms
+    for owner, counts in counted:
+        project, user, source = _ids(Owner() if has_too_many_keys else owner, sender)
         activity_key = ActivityKey(day, is_rehearsal, issuer, stored_id(project), stored_id(user))
         found.append((activity_key, stored_id(source), topic, counts))
     return found
+
+
+def _at_fault(outcome: Outcome, sender: Sender) -> list[Owner]:
+    """Return whom a refusal concerns. One owner's fault is not counted against the others."""
+    check, last = outcome.refusal and outcome.refusal.check, outcome.last_owner or Owner()
+    # These two checks come after the one that authorizes the key.
+    if check in (Reason.BLOCKED, Reason.INVALID_RECORD):
+        return [last]
+    if check is not Reason.FORBIDDEN:
+        return [tally.owner for tally in outcome.tallies] or [Owner()]
+    # A forbidden key can name anybody, so it is believed only about the sender's own device.
+    if last.user != sender.user:
+        return [Owner()]
+    is_own_project = last.project in sender.grants.participant_projects + sender.former_projects
+    return [Owner(last.project if is_own_project else None, None, last.source)]
+
+
+def _taken(outcome: Outcome, sender: Sender, tally: Tally, now_ms: int) -> Counts:
+    stored = tally.records - tally.quarantined
+    # The owner of repeated records is known if the batch has only one.
+    repeated = outcome.repeated_records if len(outcome.tallies) == 1 else 0
+    counts = Counts(max(0, stored - repeated), now_ms if stored else 0)
+    times = measured_times(tally.runs, outcome.key_schema, outcome.value_schema)
+    add_dates(counts, times[repeated:] if repeated else times, now_ms)
+    if sender.is_replay:
+        # A replay says nothing about the sender, and its day is not the one of the arrival.
+        counts.stored_ms, counts.clock_ms = 0, 0
+        counts.replayed_ms, counts.dated = now_ms, counts.records
+    elif tally.quarantined:
+        counts.quarantined, counts.quarantined_ms = tally.quarantined, now_ms
+    return counts
 
 
 def _writes_for_others(sender: Sender) -> bool:
@@ -90,14 +114,17 @@ def _writes_for_others(sender: Sender) -> bool:
 
 def _ids(owner: Owner, sender: Sender) -> tuple[str | None, str | None, str | None]:
     """Take from the token what the key does not say."""
-    project = owner.project or sender.default_project
+    project = owner.project or sender.default_project or next(iter(sender.former_projects), None)
     if not sender.is_radar:
         return project, sender.user, owner.source
     if owner.user is not None:
         return project, owner.user, owner.source
+    # A client or a member of staff is no participant, even if one has the same name.
     if sender.is_client:
-        # A client is no participant, even if one has the same name.
         return project, None, owner.source or sender.client_id
+    is_staff = sender.staff_projects or sender.organizations or sender.is_system_admin
+    if is_staff and not sender.is_participant:
+        return project, None, owner.source or sender.user
     return project, sender.user, owner.source
 
 

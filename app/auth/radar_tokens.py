@@ -60,6 +60,8 @@ class RadarTokens:
             is_client=is_client,
             is_system_admin=is_system_admin,
             staff_projects=_projects(roles, _ALL_STAFF),
+            organizations=_projects(roles, {"ORGANIZATION_ADMIN"}),
+            former_projects=_projects(roles, {"INACTIVE_PARTICIPANT"}),
             sources=sources,
         )
 

@@ -32,6 +32,10 @@ class Sender:
     is_system_admin: bool = False
     #: The projects in which it has any staff role, also one that may not write, such as analyst.
     staff_projects: tuple[str, ...] = ()
+    #: The organizations of which it is an admin.
+    organizations: tuple[str, ...] = ()
+    #: The projects from which it was moved as a participant.
+    former_projects: tuple[str, ...] = ()
     #: The token's `sources` claim, whether or not `auth.checkSourceId` is set.
     sources: frozenset[str] = frozenset()
     #: None if there are no rules for the tokens of its issuer.

@@ -138,6 +138,8 @@ class Tally(Struct, frozen=True):
     records: int
     #: How many of those records are invalid, and so go to quarantine.
     quarantined: int = 0
+    #: The valid ones in their stored form, once the batch has been encoded.
+    runs: Sequence[Run] = ()
 
 
 class EncodedBatch(Struct, frozen=True):

@@ -35,6 +35,7 @@ from app.publish.topics import Topics
 from app.publish.values import EncodedValues, encode_slices, encode_values
 from app.registry.catalog import Catalog, Route, SchemaName
 from app.registry.errors import RegistryUnavailable
+from workers.messages import Run
 
 
 class Preparation:
@@ -63,6 +64,8 @@ class Preparation:
         self._records = 0
         self._counts: dict[Owner, int] = {}
         self._invalid_counts: dict[Owner, int] = {}
+        self._owners: dict[bytes | None, Owner] = {}
+        self._runs: dict[Owner, list[Run]] = {}
         self._last_owner: Owner | None = None
         self._stats = NO_STATS
         self._quarantined: list[QuarantinedRecord] = []
@@ -105,7 +108,11 @@ class Preparation:
             raise self._refusal(quarantine.obstacle if quarantine else None)
         sent = route.sent if (route := self._routes.get("value")) else None
         entries = Entries(submission, batch, sent, quarantine.partitions) if quarantine else None
-        return build_runs(submission, batch, stored_keys, values, entries)
+        encoded = build_runs(submission, batch, stored_keys, values, entries)
+        for run in encoded.runs:
+            if not run.entry_head:
+                self._runs.setdefault(self._owners[run.key], []).append(run)
+        return encoded
 
     def outcome(self, refusal: Refusal | None = None) -> Outcome:
         submission = self._submission
@@ -118,7 +125,10 @@ class Preparation:
             dry_run=submission.dry_run,
             refusal=refusal,
             records=self._records,
-            tallies=[Tally(o, n, self._invalid_counts.get(o, 0)) for o, n in self._counts.items()],
+            tallies=[
+                Tally(owner, count, self._invalid_counts.get(owner, 0), self._runs.get(owner, ()))
+                for owner, count in self._counts.items()
+            ],
             last_owner=self._last_owner,
             stats=self._stats,
             key_schema=key,
@@ -191,7 +201,7 @@ class Preparation:
             if sent not in known:
                 known[sent] = self._authorized_key(batch, group.key, batch.key_path.format(start))
             key, owner = known[sent]
-            self._last_owner = owner
+            self._last_owner = self._owners[key.data if key else None] = owner
             if group.partition is not None:
                 self._topics.partition(submission.topic, group.partition, submission.deadline)
             submission.budget.charge(3 * RECORD_OVERHEAD_BYTES + (len(key.data) if key else 0))

@@ -60,7 +60,9 @@ class PipeWriter:
 
     def _reset(self) -> None:
         self._events: deque[Event] = deque()
-        self._increments: dict[tuple[ActivityKey, str, str], Counts] = {}
+        self._increments: list[Increment] = []
+        #: The counts among those to which more may be added.
+        self._open: dict[tuple[ActivityKey, str, str], Counts] = {}
         # These are reentrant because a signal handler may record or flush while its thread does.
         self._lock = threading.RLock()
         self._sending = threading.RLock()
@@ -75,12 +77,17 @@ class PipeWriter:
     def add(self, increments: Iterable[Increment]) -> None:
         """Count activity. The caller must not use the increments again."""
         with self._lock:
-            pending = self._increments
-            for activity_key, source, topic, counts in increments:
-                if (earlier := pending.get((activity_key, source, topic))) is not None:
+            for increment in increments:
+                name, counts = increment[:3], increment[3]
+                if counts.refusals:
+                    # The supervisor must see which successes came before a refusal.
+                    self._open.clear()
+                if (earlier := self._open.get(name)) is not None:
                     earlier.add(counts)
-                elif len(pending) < _MAX_INCREMENTS:
-                    pending[activity_key, source, topic] = counts
+                elif len(self._increments) < _MAX_INCREMENTS:
+                    self._increments.append(increment)
+                    if not counts.refusals:
+                        self._open[name] = counts
         if not self._is_scheduled:
             self._schedule()
 
@@ -88,12 +95,12 @@ class PipeWriter:
         with self._sending:
             with self._lock:
                 self._is_scheduled = False
-                increments, self._increments = self._increments, {}
+                increments, self._increments, self._open = self._increments, [], {}
                 events = [self._events.popleft() for _ in range(len(self._events))]
             if len(increments) >= _MAX_INCREMENTS:
                 logger.warning("Some activity was not counted, since it had too many owners")
             try:
-                self._send("activity", ((*name, counts) for name, counts in increments.items()))
+                self._send("activity", increments)
             except OSError as error:
                 logger.warning("Some activity was not counted: %s", error)
             with suppress(OSError):

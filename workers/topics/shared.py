@@ -99,6 +99,8 @@ QUARANTINE = SharedTopic(
 )
 #: Each record has a key of its own, so compaction keeps them all for ever.
 AUDIT = SharedTopic("_sluicegate_audit", {"cleanup.policy": "compact"})
+#: The last roster that was read from ManagementPortal. Whoever reads one creates the topic.
+ROSTER = SharedTopic("_sluicegate_roster", {"cleanup.policy": "compact", **_ERASABLE})
 #: A gateway creates these when it starts.
 GATEWAY_TOPICS = (BLOCKS, RETRIES, ACTIVITY, ERASURES, QUARANTINE, AUDIT)
 

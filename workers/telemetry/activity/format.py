@@ -1,34 +1,43 @@
 """The records of the activity topic. docs/console.md describes them.
 
-A record holds one gateway's running totals for one user and day. Only that gateway writes its key,
-and always with the whole totals, so a write that is repeated changes nothing. A reader keeps the
-last revision of each key, and adds up the records of a user.
+A record holds one gateway's running totals for one user and day of arrival. Only that gateway
+writes its key, and always with the whole totals, so a write that is repeated changes nothing. A
+reader keeps the last revision of each key, and adds up the records of a user.
 
 Keys are random and name nobody, so a tombstone leaves no trace of the user that it removed.
 """
 
 import hashlib
-from typing import NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias
 
 import msgspec
-from msgspec import Raw, Struct, msgpack
+from msgspec import Meta, Raw, Struct, msgpack
+from msgspec.structs import replace
 
 VERSION = 1
 KEPT_DAYS = 90
 DAY_MS = 86_400_000
 #: Kafka compacts no segment until a later record closes it, so even an idle gateway writes.
 HEARTBEAT_S = 600
+#: A gateway that records activity says this often that it still reaches Kafka.
+ALIVE_S = 30
+ALIVE_KEY = b"alive:"
+#: A record may be dated this far ahead of its arrival, since some devices give their local time.
+MAX_AHEAD_MS = DAY_MS
 #: Stands for a project, user, source or topic that is not known.
 NONE = ""
 
 _MAX_ID_CHARS = 255
+#: These bounds keep every sum within what MessagePack and SQLite can hold.
+Number = Annotated[int, Meta(ge=0, le=2**48)]
+DayNumber = Annotated[int, Meta(ge=0, le=10**6)]
 
 
 class ActivityKey(NamedTuple):
     """Names the user and the day to which activity belongs."""
 
     #: Days since 1970, in UTC.
-    day: int
+    day: DayNumber
     is_rehearsal: bool
     #: NONE for RADAR's users. Another provider's user of the same name is somebody else.
     issuer: str
@@ -37,23 +46,33 @@ class ActivityKey(NamedTuple):
 
 
 class LastRefusal(Struct, frozen=True, array_like=True, gc=False):
-    time_ms: int
+    time_ms: Number
     check: str
     path: str | None
     message: str
+    #: If this refusal has come back after a success, the time that it took to come back.
+    relapse_ms: Number = 0
 
 
 class Counts(Struct, array_like=True, omit_defaults=True, gc=False):
     """The activity of one source and topic. Each time is the last such event's, or 0 for never."""
 
-    records: int = 0
-    stored_ms: int = 0
+    records: Number = 0
+    stored_ms: Number = 0
     #: Refused requests by check.
-    refusals: dict[str, int] | None = None
+    refusals: dict[str, Number] | None = None
     last_refusal: LastRefusal | None = None
-    quarantined: int = 0
-    quarantined_ms: int = 0
-    replayed_ms: int = 0
+    quarantined: Number = 0
+    quarantined_ms: Number = 0
+    replayed_ms: Number = 0
+    #: How many of the stored records have a time of their own. The rest are dated by arrival.
+    dated: Number = 0
+    #: The dated records by day, without those that are in the future or too old to be shown.
+    days: dict[DayNumber, Number] | None = None
+    #: The newest time of a dated record that is not in the future.
+    newest_ms: Number = 0
+    #: The newest time in the post of `stored_ms`, however absurd. It shows the sender's clock.
+    clock_ms: Number = 0
 
     @property
     def success_ms(self) -> int:
@@ -61,12 +80,25 @@ class Counts(Struct, array_like=True, omit_defaults=True, gc=False):
         return max(self.stored_ms, self.quarantined_ms)
 
     @property
+    def last_post_ms(self) -> int:
+        return max(self.success_ms, self.last_refusal.time_ms if self.last_refusal else 0)
+
+    @property
     def refused(self) -> int:
         return sum(self.refusals.values()) if self.refusals else 0
 
     def add(self, other: "Counts") -> None:
+        """The console calls this millions of times as it loads, so it skips all that it can."""
         self.records += other.records
-        self.stored_ms = max(self.stored_ms, other.stored_ms)
+        self.dated += other.dated
+        if other.stored_ms >= self.stored_ms and other.stored_ms:
+            self.stored_ms, self.clock_ms = other.stored_ms, other.clock_ms
+        if other.newest_ms > self.newest_ms:
+            self.newest_ms = other.newest_ms
+        if other.days:
+            days = self.days = self.days or {}
+            for day, count in other.days.items():
+                days[day] = days.get(day, 0) + count
         if other.quarantined or other.replayed_ms:
             self.quarantined += other.quarantined
             self.quarantined_ms = max(self.quarantined_ms, other.quarantined_ms)
@@ -88,7 +120,7 @@ Increment: TypeAlias = tuple[ActivityKey, str, str, Counts]
 class DailyTotals(Struct, frozen=True, array_like=True, gc=False):
     version: int
     activity_key: ActivityKey
-    revision: int
+    revision: Number
     #: An encoded Table.
     table: Raw
 
@@ -96,6 +128,40 @@ class DailyTotals(Struct, frozen=True, array_like=True, gc=False):
 encode = msgpack.Encoder().encode
 decode_table = msgpack.Decoder(Table).decode
 _decode_totals = msgpack.Decoder(DailyTotals).decode
+
+
+def last_success_ms(table: Table, source: str, topic: str, check: str) -> int:
+    """Return when a post last succeeded that could have taken the place of this refused one.
+
+    That is one of the same source and topic, as far as the refusal names them. No post can succeed
+    on a topic that does not exist, so there any topic counts.
+    """
+    is_any_topic = topic == NONE or check == "unknown_topic"
+    times_ms = (
+        counts.success_ms
+        for each_source, topics in table.items()
+        if source in (NONE, each_source)
+        for each_topic, counts in topics.items()
+        if is_any_topic or each_topic == topic
+    )
+    return max(times_ms, default=0)
+
+
+def note_relapse(table: Table, source: str, topic: str, more: Counts) -> None:
+    """Mark the refusal in `more` if it has come back after a success. Call it before adding."""
+    row = table.get(source, {}).get(topic)
+    earlier, refusal = row.last_refusal if row else None, more.last_refusal
+    if earlier and refusal and earlier.check == refusal.check and not refusal.relapse_ms:
+        success_ms = last_success_ms(table, source, topic, refusal.check)
+        is_relapse = earlier.time_ms < success_ms <= refusal.time_ms
+        relapse_ms = refusal.time_ms - earlier.time_ms if is_relapse else earlier.relapse_ms
+        more.last_refusal = replace(refusal, relapse_ms=relapse_ms)
+
+
+def alive_record(is_rehearsal: bool, now_ms: int) -> tuple[bytes, bytes]:
+    """Nobody's empty totals, whose revision is the time. Compaction keeps only the last."""
+    nobody = ActivityKey(now_ms // DAY_MS, is_rehearsal, NONE, NONE, NONE)
+    return ALIVE_KEY + b"%d" % is_rehearsal, totals_value(nobody, now_ms, encode({}))
 
 
 def totals_value(activity_key: ActivityKey, revision: int, table: bytes) -> bytes:

@@ -1,7 +1,7 @@
 """The supervisor's end: adds up what the web workers count, and writes it to Kafka.
 
 The pipe's thread only fills an inbox. The recorder's own thread does the rest, with Kafka clients
-that it opens at the first count.
+that it opens at its first write.
 """
 
 import logging
@@ -16,9 +16,11 @@ from msgspec import Raw, msgpack
 
 from workers.messages import PoolConfig
 from workers.telemetry.activity.format import (
+    ALIVE_S,
     DAY_MS,
     HEARTBEAT_S,
     Increment,
+    alive_record,
     first_kept_day,
     read_totals,
 )
@@ -32,6 +34,7 @@ from workers.topics.shared import (
     ERASURES,
     QUARANTINE,
     RIGHTS,
+    ROSTER,
     SharedTopicError,
     TopicWriter,
 )
@@ -61,6 +64,7 @@ class Recorder:
         self._kafka: _Clients | None = None
         self._is_failing = self._is_denied = self._has_dropped = False
         self._heartbeat_at = self._expire_at = time.monotonic() + HEARTBEAT_S
+        self._alive_at = time.monotonic()
         self._stopping = threading.Event()
         pipe.handlers["activity"] = self._receive
         self._writer = threading.Thread(target=self._run, name="activity", daemon=True)
@@ -116,6 +120,12 @@ class Recorder:
             self._write_totals(kafka.writer)
             if not was_full:
                 break
+        # This follows the totals, so that it is only written if they could be.
+        if self.config.records_activity and time.monotonic() >= self._alive_at:
+            kafka = self._clients()
+            kafka.ensure_topics()
+            kafka.writer.write([alive_record(self.config.is_rehearsal, time.time_ns() // 10**6)])
+            self._alive_at, self._is_failing = time.monotonic() + ALIVE_S, False
 
     def _write_totals(self, writer: TopicWriter) -> None:
         unwritten = self._totals.unwritten()
@@ -148,11 +158,11 @@ class Recorder:
         if now < self._heartbeat_at:
             return
         self._heartbeat_at = now + HEARTBEAT_S
-        for topic in (ACTIVITY, QUARANTINE):
+        for topic in (ACTIVITY, QUARANTINE, ROSTER):
             try:
                 self._maintain_topic(topic.name, now_ms)
             except SharedTopicError as error:
-                # Kafka's refusal of one topic is no reason to skip the other.
+                # Kafka's refusal of one topic is no reason to skip the others.
                 if not error.is_from_broker:
                     raise
 

@@ -18,10 +18,11 @@ from workers.telemetry.activity.format import (
     Table,
     decode_table,
     encode,
+    note_relapse,
     totals_value,
 )
 
-#: About 13,000 users with 20 topics each.
+#: About 10,000 users with 20 topics each.
 MAX_BYTES = 20 * 1024 * 1024
 
 #: The memory that Python needs for one user's daily totals, beyond their table.
@@ -70,7 +71,9 @@ class Totals:
         for activity_key, own in by_key.items():
             daily = self._open(activity_key)
             table = decode_table(daily.table)
-            for _, source, topic, counts in own:
+            for _, source, topic, counts in sorted(own, key=lambda each: each[3].last_post_ms):
+                if counts.refusals:
+                    note_relapse(table, source, topic, counts)
                 _row(table, source, topic, counts).add(counts)
             self._size_bytes -= len(daily.table)
             # The encoder's result has spare capacity, which a copy does not.
