@@ -1,5 +1,6 @@
 """`gateway.yml` and the environment, read into frozen settings."""
 
+from app.config.console import ConsoleSettings, OidcSettings
 from app.config.errors import ConfigError
 from app.config.load import load_settings
 from app.config.public_keys import public_key_der, signing_algorithm
@@ -7,9 +8,7 @@ from app.config.quota import Quota
 from app.config.rules import AccessRule
 from app.config.settings import (
     AuthSettings,
-    ConsoleSettings,
     KafkaSettings,
-    OidcSettings,
     ProviderSettings,
     QuarantineSettings,
     RegistrySettings,

@@ -5,6 +5,8 @@ from urllib.parse import SplitResult
 
 from app.config.values import Value
 
+Address = tuple[str, int]
+
 
 def listen_url(value: Value) -> SplitResult:
     if value.base_url().scheme == "https":
@@ -40,7 +42,7 @@ def origin_of(value: Value) -> str:
     return f"{scheme}://{host}{'' if is_implied else port}"
 
 
-def host_and_port(value: Value) -> tuple[str, int]:
+def host_and_port(value: Value) -> Address:
     match = re.fullmatch(r"(?:([\w.-]+)|\[([0-9a-fA-F:]+)\]):([0-9]{1,5})", value.word())
     if not match or not 0 < int(match[3]) < 65536:
         raise value.error("must be host:port, such as 127.0.0.1:9100")

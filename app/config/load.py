@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from app.config.auth import read_auth
+from app.config.console import read_console
 from app.config.document import Section, read_document
 from app.config.errors import ConfigError
 from app.config.kafka import read_kafka
@@ -13,8 +14,6 @@ from app.config.quota import DEFAULT_QUOTA, Quota
 from app.config.reader import Environ, read_section, read_values
 from app.config.registry import read_registry
 from app.config.settings import (
-    ConsoleSettings,
-    OidcSettings,
     QuarantineSettings,
     RegistrySettings,
     RetrySettings,
@@ -54,7 +53,7 @@ def load_settings(path: str | Path | None = None, environ: Environ = os.environ)
         quarantine=_read_quarantine(quarantine, environ),
         quotas=replace(DEFAULT_QUOTA, **read_values(quotas, Quota, environ)),
         **read_values(activity, Settings, environ),
-        console=_read_console(console, environ),
+        console=read_console(console, environ),
         topics=topics,
         trace_exporters=read_trace_exporters(environ, warnings),
         warnings=tuple(dict.fromkeys(warnings)),
@@ -88,11 +87,3 @@ def _read_quarantine(section: Section, environ: Environ) -> QuarantineSettings:
     if "topic" in stated:
         stated.setdefault("enabled", True)
     return QuarantineSettings(**stated)
-
-
-def _read_console(section: Section, environ: Environ) -> ConsoleSettings:
-    login = read_values(section.section("oidc"), OidcSettings, environ)
-    if login and not ("issuer" in login and "client_id" in login):
-        raise ConfigError("console.oidc needs both issuer and clientId")
-    oidc = OidcSettings(**login) if login else None
-    return read_section(section, ConsoleSettings, environ, oidc=oidc)

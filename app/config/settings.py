@@ -7,31 +7,19 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from app.config.addresses import host_and_port, listen_url, origin_of, own_origin, own_url
+from app.config.addresses import Address, host_and_port, listen_url, origin_of
+from app.config.console import ConsoleSettings
 from app.config.quota import DEFAULT_QUOTA, Quota
 from app.config.reader import SECRET, Setting, SettingsStruct
 from app.config.rules import AccessRule
 from app.config.values import Value
 
-Address = tuple[str, int]
 Count = Annotated[int, Meta(ge=1)]
 Timeout = Annotated[float, Meta(ge=0.1, le=3600)]
-
-_LOOPBACK = ("127.0.0.1", 8091)
 
 
 def _url(value: Value) -> str:
     return value.url().geturl()
-
-
-def _issuer_url(value: Value) -> str:
-    """Check the URL but keep its trailing slash, as the provider's tokens have it."""
-    value.base_url()
-    return value.word()
-
-
-def _scope(value: Value) -> str:
-    return " ".join(dict.fromkeys(["openid", *value.text.split()]))
 
 
 def _topic_name(value: Value) -> str:
@@ -177,26 +165,6 @@ class TopicSettings(SettingsStruct, frozen=True):
     #: Keys are plain UTF-8 with no frame.
     string_keys: Annotated[bool, _choice("key", false="avro", true="string")] = False
     tombstones: Annotated[bool, Setting("tombstones")] = False
-
-
-class OidcSettings(SettingsStruct, frozen=True):
-    issuer: Annotated[str, Setting("issuer", _issuer_url, "CONSOLE_OIDC_ISSUER")]
-    client_id: Annotated[str, Setting("clientId", variable="CONSOLE_OIDC_CLIENT_ID")]
-    #: None for a public client. Spaces around it are kept.
-    client_secret: Annotated[
-        str | None,
-        Setting("clientSecret", lambda secret: secret.text, "CONSOLE_OIDC_CLIENT_SECRET"),
-        SECRET,
-    ] = None
-    scope: Annotated[str, Setting("scope", _scope, "CONSOLE_OIDC_SCOPE")] = "openid profile"
-
-
-class ConsoleSettings(SettingsStruct, frozen=True):
-    address: Annotated[Address, Setting("address", host_and_port, "CONSOLE_ADDRESS")] = _LOOPBACK
-    #: The scheme, host and port of `console.url`, and its path without a trailing slash.
-    origin: Annotated[str | None, Setting("url", own_origin, "CONSOLE_URL")] = None
-    prefix: Annotated[str, Setting("url", lambda url: own_url(url).path, "CONSOLE_URL")] = ""
-    oidc: OidcSettings | None = None
 
 
 class Settings(SettingsStruct, frozen=True):
