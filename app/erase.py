@@ -19,10 +19,11 @@ from app.config import Settings, load_settings
 from app.pool import command_config
 from app.quarantine.backlog import Backlog, Selection
 from app.quarantine.store import QuarantineWriter
+from app.roster.store import remove_from_roster
 from app.terminal import config_argument, one_text, printable, show_progress, utc_text
 from workers.topics.admin import Admin
 from workers.topics.compaction import COMPACTION_ADVICE, seconds_until_gone
-from workers.topics.shared import ACTIVITY, QUARANTINE
+from workers.topics.shared import ACTIVITY, QUARANTINE, ROSTER
 
 
 @click.command("erase")
@@ -37,7 +38,7 @@ from workers.topics.shared import ACTIVITY, QUARANTINE
 def erase(
     config: Path | None, user: str, issuer: str | None, reason: str | None, by: str, yes: bool
 ) -> None:
-    """Remove one participant from quarantine and from the recorded activity.
+    """Remove one participant from quarantine, the recorded activity and the copy of the roster.
 
     Exits with 1 if anything of theirs may be left there.
     """
@@ -59,7 +60,7 @@ class _Erasure:
         self._listed_topics: set[str] = set()
         self._entries: set[bytes] = set()
         self._failed_steps: set[str] = set()
-        self._was_erased = self._is_blocked = False
+        self._was_erased = self._is_blocked = self._was_in_roster = False
         self.is_complete = True
 
     def close(self) -> None:
@@ -89,7 +90,7 @@ class _Erasure:
             self._say_what_is_known()
 
     def _say_what_is_known(self) -> None:
-        if self._entries or self._activity.rows:
+        if self._entries or self._activity.rows or self._was_in_roster:
             if not self._listed_topics:
                 click.echo(f"No data topic holds their records, {SEEN_IN}.")
             if not self._is_blocked:
@@ -142,6 +143,10 @@ class _Erasure:
             if is_last:
                 self._report("Activity rows", len(self._activity.rows), ACTIVITY.name)
                 self._report_left(self._activity.unreadable, "since another version wrote them")
+        with self._step("roster"):
+            self._was_in_roster |= not self._issuer and remove_from_roster(self._config, self._user)
+            if is_last and self._was_in_roster:
+                self._report("Entries in the copy of the roster", 1, ROSTER.name)
 
     def _report_quarantine(self, backlog: Backlog, unreadable: int) -> None:
         if kept := sum(map(self._chosen.has, backlog.all_in_old_topic())):

@@ -7,7 +7,7 @@ replicaCount: 1
 hpa:
   enabled: false
 
-# It is reached by `kubectl port-forward` until you configure a login and an ingress for it.
+# It is reached by `kubectl port-forward` unless you add console/ingress-values.yml.
 ingress:
   enabled: false
 

@@ -1,22 +1,38 @@
-"""What the counts say about a participant, and the rule for who is stuck."""
+"""Adds up a participant's daily totals, and draws from them the facts that the console judges."""
 
-import re
-from collections.abc import Mapping, Sequence
-from typing import Any, Literal, NamedTuple, TypeAlias
+import sys
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import pairwise, repeat
+from typing import NamedTuple, TypeAlias
 
-from msgspec import Struct
+from msgspec import Struct, field, msgpack
 
-from app.terminal import utc_text
-from workers.telemetry.activity.format import DAY_MS, NONE, Counts, LastRefusal
+from app.errors import Reason
+from workers.telemetry.activity.format import (
+    DAY_MS,
+    KEPT_DAYS,
+    MAX_AHEAD_MS,
+    NONE,
+    Counts,
+    LastRefusal,
+    Table,
+    encode,
+    last_success_ms,
+    note_relapse,
+)
 
-#: A sender that goes on succeeding for this long after a refusal has given that batch up.
-STUCK_FOR_MS = DAY_MS
-DEFAULT_SILENCE = "24h"
-
-State: TypeAlias = Literal["stuck", "silent", "sending"]
-
-_DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?([smhdw])")
-_UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": DAY_MS, "w": 7 * DAY_MS}
+#: A fault is over if it has not come back while its sender went on succeeding for this long.
+OVER_AFTER_MS = DAY_MS
+#: A stream needs this many days of data to have a rhythm.
+RHYTHM_DAYS = 3
+_GAP_WINDOW_DAYS = 30
+#: These refusals stop all of a device's posts for a while, so any success proves that they are
+#: over. The others are about one post's content, and other posts can succeed beside that one.
+_PASSING_CHECKS = {
+    *(reason for reason in Reason if reason.is_outage),
+    *(Reason.TOKEN_MISSING, Reason.TOKEN_REJECTED, Reason.BLOCKED, Reason.QUOTA_EXCEEDED),
+    *(Reason.BROKEN_BODY, Reason.UPLOAD_TIMEOUT),
+}
 
 
 class Name(NamedTuple):
@@ -26,178 +42,195 @@ class Name(NamedTuple):
     user: str
 
 
-class Day(Struct, frozen=True, array_like=True, gc=False):
-    records: int = 0
-    quarantined: int = 0
-    refusals: int = 0
+class Row(Counts, array_like=True, omit_defaults=True, gc=False):
+    """All that is kept of one source and topic. The members below count by day of arrival."""
 
-    def __add__(self, other: "Day") -> "Day":
-        return Day(
-            self.records + other.records,
-            self.quarantined + other.quarantined,
-            self.refusals + other.refusals,
-        )
+    #: The stored records that have no time of their own, and all that version 0.2 counted.
+    undated_days: dict[int, int] = field(default_factory=dict)
+    quarantined_days: dict[int, int] = field(default_factory=dict)
+    refused_days: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def last_measured_ms(self) -> int:
+        """Nothing was measured after the last post, whatever a clock or a replay says."""
+        return min(self.newest_ms, self.success_ms or self.replayed_ms)
 
 
-class ActivityRow(Struct, array_like=True):
-    """One source and topic of a participant."""
+#: By source and then by topic.
+Rows: TypeAlias = dict[str, dict[str, Row]]
+decode_rows = msgpack.Decoder(Rows).decode
+_decode_days = msgpack.Decoder(list[dict[int, int]]).decode
 
-    source: str
+
+class Days(NamedTuple):
+    """Counts by day. Records count on the day on which they were measured."""
+
+    records: dict[int, int]
+    #: Those of the records that are dated by their arrival.
+    undated: dict[int, int]
+    quarantined: dict[int, int]
+    refusals: dict[int, int]
+
+    @classmethod
+    def of(cls, rows: Iterable[Row]) -> "Days":
+        days = cls({}, {}, {}, {})
+        for row in rows:
+            _add(days.records, row.days or {})
+            _add(days.records, row.undated_days)
+            _add(days.undated, row.undated_days)
+            _add(days.quarantined, row.quarantined_days)
+            _add(days.refusals, row.refused_days)
+        return days
+
+    def totals(self, period: range) -> list[int]:
+        return [sum(map(counts.get, period, repeat(0))) if counts else 0 for counts in self]
+
+
+class Stream(Struct, frozen=True, gc=False):
+    """One participant's stored records on one topic, from any device."""
+
     topic: str
-    counts: Counts
-    is_stuck: bool = False
-    days: dict[int, Day] = {}
-
-    def plus(self, other: "ActivityRow") -> "ActivityRow":
-        counts = Counts()
-        counts.add(self.counts)
-        counts.add(other.counts)
-        days = self.days | {d: self.days.get(d, Day()) + more for d, more in other.days.items()}
-        return ActivityRow(self.source, self.topic, counts, self.is_stuck or other.is_stuck, days)
+    #: The device that sent the newest record.
+    source: str
+    newest_ms: int
+    #: The longest gap in the 30 days before the newest record, or None if it has no rhythm yet.
+    gap_days: int | None
+    quarantined_ms: int
 
 
-class Stuck(Struct, frozen=True, array_like=True):
+class Refused(Struct, frozen=True, gc=False):
     source: str
     topic: str
     refusal: LastRefusal
+    is_over: bool
 
 
-class Participant(Struct, frozen=True, array_like=True):
+class OddClock(Struct, frozen=True, gc=False):
+    """A device's last post to a topic, whose newest record is outside the days that are kept."""
+
+    source: str
+    topic: str
+    arrived_ms: int
+    dated_ms: int
+
+
+class Participant(Struct, frozen=True, gc=False):
+    """Every participant is kept in memory, so the counts stay encoded until they are needed."""
+
     name: Name
     #: When it last got a 200, or 0.
-    success_ms: int
-    days: dict[int, Day]
-    #: The latest refusal comes first.
-    stuck: list[Stuck]
+    success_ms: int = 0
+    last_post_ms: int = 0
+    last_measured_ms: int = 0
+    records: int = 0
+    sources: tuple[str, ...] = ()
+    streams: tuple[Stream, ...] = ()
+    #: The refusals that go on, and of those that are over the last of each check. Latest first.
+    refusals: tuple[Refused, ...] = ()
+    odd_clocks: tuple[OddClock, ...] = ()
+    encoded_rows: bytes = encode({})
+    encoded_days: bytes = encode(Days.of(()))
 
-    def state(self, silent_before_ms: int) -> State:
-        if self.stuck:
-            return "stuck"
-        is_silent = self.success_ms < silent_before_ms and self.name.user != NONE
-        return "silent" if is_silent else "sending"
+    def rows(self) -> Rows:
+        return decode_rows(self.encoded_rows)
 
-    @property
-    def total(self) -> Day:
-        return sum(self.days.values(), Day())
-
-
-class Project(NamedTuple):
-    name: str
-    is_rehearsal: bool
-    participants: int
-    stuck: int
-    silent: int
-    success_ms: int
-
-    @property
-    def sending(self) -> int:
-        return self.participants - self.stuck - self.silent
+    def days(self) -> Days:
+        return Days(*_decode_days(self.encoded_days))
 
 
-class Selection(Struct, frozen=True, kw_only=True):
-    """Which participants are wanted. None and empty values leave nobody out."""
-
-    silent_before_ms: int
-    is_rehearsal: bool = False
-    #: The projects that the reader may see.
-    visible: tuple[str, ...] | None = None
-    project: str | None = None
-    user: str | None = None
-    issuer: str | None = None
-    #: A part of the user's id, in any letter case.
-    search: str = ""
-    #: Any of these. "idle" is silent whether stuck or not.
-    states: Sequence[State | Literal["idle"]] = ()
+def each_row(rows: Rows) -> Iterator[tuple[str, str, Row]]:
+    for source, topics in rows.items():
+        for topic, row in topics.items():
+            yield source, topic, row
 
 
-def stuck_rows(by_project: Mapping[str, list[ActivityRow]]) -> dict[str, list[Stuck]]:
-    """Find one user's refusals that no success has followed on the same source and topic.
-
-    A refusal that came before the key was read has no source, so any source and project clears it.
-    """
-    latest: dict[tuple[str | None, str, str], int] = {}
-    for project, rows in by_project.items():
-        for row in rows:
-            for topic in (row.topic, NONE):
-                for name in ((project, row.source, topic), (None, NONE, topic)):
-                    latest[name] = max(latest.get(name, 0), row.counts.success_ms)
-    given_up_ms = latest.get((None, NONE, NONE), 0) - STUCK_FOR_MS
-    found: dict[str, list[Stuck]] = {}
-    for project, rows in by_project.items():
-        stuck = [
-            Stuck(row.source, row.topic, refusal)
-            for row in rows
-            if (refusal := row.counts.last_refusal)
-            and refusal.time_ms > given_up_ms
-            and refusal.time_ms
-            >= latest[None if row.source == NONE else project, row.source, row.topic]
-        ]
-        found[project] = sorted(stuck, key=lambda each: -each.refusal.time_ms)
+def rows_by_topic(rows: Rows) -> dict[str, dict[str, Row]]:
+    found: dict[str, dict[str, Row]] = {}
+    for source, topic, row in each_row(rows):
+        found.setdefault(topic, {})[source] = row
     return found
 
 
-def joined(rows: list[ActivityRow]) -> list[ActivityRow]:
-    """Show refusals that have no source beside the source of their topic, if it has just one."""
-    by_topic: dict[str, list[ActivityRow]] = {}
-    for row in rows:
-        if row.source != NONE:
-            by_topic.setdefault(row.topic, []).append(row)
-    found = {(row.source, row.topic): row for row in rows}
-    for row in rows:
-        owners = by_topic.get(row.topic, ())
-        if row.source == NONE and not row.counts.success_ms and len(owners) == 1:
-            found[owners[0].source, row.topic] = owners[0].plus(found.pop((NONE, row.topic)))
-    return sorted(found.values(), key=lambda row: (not row.is_stuck, row.source, row.topic))
+def add_daily_totals(rows: Rows, day: int, table: Table) -> None:
+    """Add one record of the activity topic. Earlier days must be added first."""
+    for source, topics in table.items():
+        for topic, counts in topics.items():
+            if counts.refusals:
+                note_relapse(rows, source, topic, counts)
+    for source, topics in table.items():
+        own = rows.setdefault(source, {})
+        for topic, counts in topics.items():
+            row = own.get(topic) or own.setdefault(topic, Row())
+            row.add(counts)
+            if counts.records > counts.dated:
+                _add(row.undated_days, {day: counts.records - counts.dated})
+                row.newest_ms = max(row.newest_ms, counts.stored_ms)
+            if counts.quarantined:
+                _add(row.quarantined_days, {day: counts.quarantined})
+            if counts.refusals:
+                _add(row.refused_days, {day: counts.refused})
 
 
-def row_as_json(name: Name, row: ActivityRow) -> dict[str, Any]:
-    """Return the object that `status --json` and the console's JSON route give for a row."""
-    counts, refusal = row.counts, row.counts.last_refusal
-    last_stored = iso_time(max(counts.stored_ms, counts.replayed_ms))
-    fields = {
-        "project": name.project or None,
-        "user": name.user or None,
-        "source": row.source or None,
-        "topic": row.topic or None,
-        "records": counts.records,
-        "last_stored": last_stored,
-        "refusals": counts.refused,
-        "last_refusal": refusal
-        and {
-            "time": iso_time(refusal.time_ms),
-            "check": refusal.check,
-            "path": refusal.path,
-            "message": refusal.message,
-        },
-        "refusals_by_check": counts.refusals or {},
-        "quarantined": counts.quarantined,
-        "stuck": row.is_stuck,
-        "issuer": name.issuer or None,
-        "rehearsal": name.is_rehearsal,
-    }
-    if name.is_rehearsal:
-        fields |= {"records": 0, "last_stored": None, "quarantined": 0}
-        fields |= {"would_store": counts.records, "would_quarantine": counts.quarantined}
-    return fields
+def summarize(by_name: Mapping[Name, Rows]) -> Iterator[Participant]:
+    """Take one user's projects together, since a rejected token names only the first of them."""
+    for name, rows in by_name.items():
+        listed = [row for _, _, row in each_row(rows)]
+        yield Participant(
+            name,
+            max((row.success_ms for row in listed), default=0),
+            max((row.last_post_ms for row in listed), default=0),
+            max((row.last_measured_ms for row in listed), default=0),
+            sum(row.records for row in listed),
+            tuple(rows),
+            tuple(_streams(rows)),
+            _refusals(rows, list(by_name.values())),
+            tuple(_odd_clocks(rows)),
+            # The encoder's result has spare capacity, which a copy does not.
+            bytes(memoryview(encode(rows))),
+            bytes(memoryview(encode(Days.of(listed)))),
+        )
 
 
-def iso_time(time_ms: int) -> str | None:
-    return utc_text(time_ms // 1000) if time_ms else None
+def _add(totals: dict[int, int], more: dict[int, int]) -> None:
+    for day, count in more.items():
+        totals[day] = totals.get(day, 0) + count
 
 
-def ago(time_ms: int, now_ms: int) -> str:
-    if not time_ms:
-        return "never"
-    minutes = (now_ms - time_ms) // 60_000
-    if minutes < 1:
-        return "just now"
-    if minutes < 60:
-        return f"{minutes} min ago"
-    return f"{minutes // 60} h ago" if minutes < 48 * 60 else f"{minutes // (24 * 60)} days ago"
+def _streams(rows: Rows) -> Iterator[Stream]:
+    for topic, by_source in rows_by_topic(rows).items():
+        source, newest = max(
+            by_source.items(), key=lambda each: (each[1].last_measured_ms, each[1].records)
+        )
+        if topic == NONE or not newest.records:
+            continue
+        newest_day, days = newest.last_measured_ms // DAY_MS, set[int]()
+        for row in by_source.values():
+            days.update(row.days or (), row.undated_days)
+        recent = sorted(day for day in days if day >= newest_day - _GAP_WINDOW_DAYS)
+        gaps = [later - earlier for earlier, later in pairwise(recent)]
+        gap_days = max(gaps) if len(recent) >= RHYTHM_DAYS else None
+        quarantined_ms = max(row.quarantined_ms for row in by_source.values())
+        yield Stream(sys.intern(topic), source, newest.last_measured_ms, gap_days, quarantined_ms)
 
 
-def duration_ms(text: str) -> int:
-    """Raises ValueError."""
-    if not (match := _DURATION.fullmatch(text.strip().lower())):
-        raise ValueError("must be a number with the unit s, m, h, d or w, such as 24h")
-    return int(float(match[1]) * _UNITS_MS[match[2]])
+def _refusals(rows: Rows, all_projects: list[Rows]) -> tuple[Refused, ...]:
+    found: dict[object, Refused] = {}
+    refused = [(s, t, row.last_refusal) for s, t, row in each_row(rows) if row.last_refusal]
+    for source, topic, refusal in sorted(refused, key=lambda each: -each[2].time_ms):
+        any_ms = max(last_success_ms(each, NONE, NONE, refusal.check) for each in all_projects)
+        # A refusal that came before the key was read has no source, so any project can end it.
+        tables = all_projects if source == NONE else [rows]
+        own_ms = max(last_success_ms(each, source, topic, refusal.check) for each in tables)
+        # A refusal that comes back after successes is over only when it has twice failed to.
+        wait_ms = 0 if refusal.check in _PASSING_CHECKS else 2 * refusal.relapse_ms
+        is_over = own_ms > refusal.time_ms + wait_ms or any_ms > refusal.time_ms + OVER_AFTER_MS
+        name = refusal.check if is_over else (source, topic)
+        found.setdefault(name, Refused(source, topic, refusal, is_over))
+    return tuple(found.values())
+
+
+def _odd_clocks(rows: Rows) -> Iterator[OddClock]:
+    for source, topic, row in each_row(rows):
+        ahead_ms = row.clock_ms - row.stored_ms
+        if row.clock_ms and not -KEPT_DAYS * DAY_MS <= ahead_ms <= MAX_AHEAD_MS:
+            yield OddClock(source, topic, row.stored_ms, row.clock_ms)

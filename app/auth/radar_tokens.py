@@ -60,6 +60,7 @@ class RadarTokens:
             is_client=is_client,
             is_system_admin=is_system_admin,
             staff_projects=_projects(roles, _ALL_STAFF),
+            may_read_subjects="SUBJECT.READ" in lists["scope"],
             organizations=_projects(roles, {"ORGANIZATION_ADMIN"}),
             former_projects=_projects(roles, {"INACTIVE_PARTICIPANT"}),
             sources=sources,

@@ -32,6 +32,8 @@ class Sender:
     is_system_admin: bool = False
     #: The projects in which it has any staff role, also one that may not write, such as analyst.
     staff_projects: tuple[str, ...] = ()
+    #: Whether it has the scope with which ManagementPortal lets a client list participants.
+    may_read_subjects: bool = False
     #: The organizations of which it is an admin.
     organizations: tuple[str, ...] = ()
     #: The projects from which it was moved as a participant.

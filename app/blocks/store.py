@@ -24,15 +24,18 @@ class BlockNotChanged(Exception):
 
 def read_blocks(config: PoolConfig) -> list[Block]:
     """Return the blocks, oldest first. Raises SharedTopicError."""
-    records = _read(config).items()
-    return [read_block(*named, value) for key, value in records if (named := read_key(key))]
+    return blocks_in(read_list(config))
+
+
+def blocks_in(records: dict[bytes, bytes]) -> list[Block]:
+    return [read_block(*named, value) for key, value in records.items() if (named := read_key(key))]
 
 
 def add_block(config: PoolConfig, block: Block) -> None:
     """Return once Kafka has it. Raises SharedTopicError or BlockNotChanged."""
     _ensure_topic(config)
     key = block_key(block.kind, block.id)
-    existing = _read(config).get(key)
+    existing = read_list(config).get(key)
     if existing is not None and read_block(block.kind, block.id, existing).cutoff > block.cutoff:
         raise BlockNotChanged(
             f"This {block.kind} has a block that stops more tokens. Remove it first to narrow it."
@@ -49,7 +52,7 @@ def remove_block(config: PoolConfig, kind: str, id_: str) -> None:
     erased = erased_key(stored_id(id_), NONE)
     keys = [
         key
-        for key in _read(config)
+        for key in read_list(config)
         if key == block_key(kind, id_) or (kind == "user" and key.startswith(erased))
     ]
     if not keys:
@@ -65,10 +68,10 @@ def mark_erased(config: PoolConfig, user: str, issuer: str | None) -> None:
 
 
 def is_erased(config: PoolConfig, user: str, issuer: str | None = None) -> bool:
-    return erased_key(stored_id(user), stored_id(issuer)) in _read(config)
+    return erased_key(stored_id(user), stored_id(issuer)) in read_list(config)
 
 
-def _read(config: PoolConfig) -> dict[bytes, bytes]:
+def read_list(config: PoolConfig) -> dict[bytes, bytes]:
     """Return the last value of each key, in the order in which those were written."""
     values: dict[bytes, bytes] = {}
     with closing(TopicCursor(config, BLOCKS.name)) as cursor:

@@ -6,6 +6,7 @@ from msgspec.structs import replace
 
 from app.auth import Verifier
 from app.check.auth import check_key_sources
+from app.check.console import check_console
 from app.check.finding import Finding
 from app.check.kafka import check_kafka
 from app.check.schemas import check_versions, gateway_subjects
@@ -23,6 +24,7 @@ def check_services(settings: Settings, verifier: Verifier, *, in_full: bool) -> 
     yield from check_key_sources(verifier)
     yield from check_kafka(settings, subjects, in_full=in_full)
     yield from time_findings(settings)
+    yield from check_console(settings.console)
     if subjects:
         client, used = RegistrySnapshot(settings.registry), gateway_subjects(settings, subjects)
         yield from check_versions(settings, client, used, in_full=in_full)

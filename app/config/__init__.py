@@ -1,6 +1,6 @@
 """`gateway.yml` and the environment, read into frozen settings."""
 
-from app.config.console import ConsoleSettings, OidcSettings
+from app.config.console import ConsoleSettings, OidcSettings, PortalSettings
 from app.config.errors import ConfigError
 from app.config.load import load_settings
 from app.config.public_keys import public_key_der, signing_algorithm
@@ -24,6 +24,7 @@ __all__ = [
     "ConsoleSettings",
     "KafkaSettings",
     "OidcSettings",
+    "PortalSettings",
     "ProviderSettings",
     "QuarantineSettings",
     "Quota",

@@ -73,6 +73,12 @@ def read_values(
     return values
 
 
+def missing_keys(declared: type[Struct], stated: Mapping[str, object]) -> list[str]:
+    """Return the keys of the settings that have no default and are not stated."""
+    missing = {field.name for field in fields(declared) if field.required} - stated.keys()
+    return [setting.key for name, setting, _ in _declarations(declared) if name in missing]
+
+
 @cache
 def _declarations(declared: type[Struct]) -> list[tuple[str, Setting, inspect.Type]]:
     """Each setting's field name, declaration and type. An optional type loses its None."""

@@ -1,4 +1,4 @@
-"""The cause and the cure of each refusal, in words for a study coordinator."""
+"""The cause and the cure of each refusal and each other reason for a call, in plain words."""
 
 from typing import NamedTuple
 
@@ -126,8 +126,8 @@ EXPLANATIONS = {
     ),
     "invalid_record": Explanation(
         "Data does not fit its format",
-        "A value is missing or of the wrong kind. The phone sends the same batch again and again, "
-        "so newer data of this kind waits behind it.",
+        "A value is missing or of the wrong kind. The sender tries the same upload again and "
+        "again, and newer data may wait behind it.",
         "Ask the platform's operator why quarantine did not set the faulty record aside, which "
         "would let the rest through. Tell the app's developers which field is at fault.",
         _OPERATOR,
@@ -184,6 +184,46 @@ EXPLANATIONS = {
         "Unsupported reply", "The app asks for a kind of reply that the gateway does not give."
     ),
 }
+
+
+_OTHER_REASONS = {
+    "quarantined": Explanation(
+        "Records in quarantine",
+        "These records do not fit their format. They are kept safe, but are not in the study's "
+        "data.",
+        "Tell the app's developers which field is at fault. The platform's operator can then "
+        "replay the records. The participant need do nothing, unless the app must be updated.",
+        _OPERATOR,
+    ),
+    "wrong_clock": Explanation(
+        "Wrong date",
+        "The records arrive, but are dated in the future or before the study began. They count "
+        "for no day, and an analysis would miss them.",
+        "Ask the participant to set the date and time of this device to automatic. If the clock "
+        "is right, tell the app's developers.",
+        _PARTICIPANT,
+    ),
+    "stopped": Explanation(
+        "Data has stopped",
+        "This data is overdue. The device may be off, offline or not worn, a battery saver may "
+        "have stopped the app, or a task may not have been done.",
+        "Ask the participant to charge and wear the device, connect to Wi-Fi and open the app. It "
+        "then sends the data that it has kept.",
+        _PARTICIPANT,
+    ),
+    "never_sent": Explanation(
+        "Nothing has come",
+        "ManagementPortal has this participant or device, but no gateway has heard from it.",
+        "Ask the participant to finish pairing and open the app. If the device's data does not "
+        "pass through the gateway, the platform's operator can take it off this list.",
+        _COORDINATOR,
+    ),
+}
+
+
+def explain_reason(reason: str) -> Explanation:
+    """A refusal has no entry here, since its check explains it."""
+    return _OTHER_REASONS[reason]
 
 
 def explain(check: str) -> Explanation:

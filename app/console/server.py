@@ -5,6 +5,7 @@ import secrets
 import socket
 import threading
 import time
+from collections.abc import Callable
 
 import click
 from flask import Flask
@@ -22,8 +23,8 @@ _PROGRESS_EVERY_S = 2.0
 
 
 class _Server(BaseApplication):  # type: ignore[misc]
-    def __init__(self, settings: Settings, fd: int, secret: str | None, label: str | None) -> None:
-        self._settings, self._fd, self._secret, self._label = settings, fd, secret, label
+    def __init__(self, fd: int, create: Callable[[], Flask]) -> None:
+        self._fd, self._create = fd, create
         super().__init__()
 
     def load_config(self) -> None:
@@ -43,14 +44,11 @@ class _Server(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Flask:
-        logging.basicConfig(format="sluicegate: %(message)s", level=logging.INFO)
-        caches = LocalCaches(self._settings)
-        caches.start()
-        threading.Thread(target=_log_progress, args=(caches,), daemon=True).start()
-        return create_console(self._settings, caches, secret=self._secret, label=self._label)
+        return self._create()
 
 
-def serve(settings: Settings, port: int | None, label: str | None) -> None:
+def serve(load_settings: Callable[[], Settings], port: int | None, label: str | None) -> None:
+    settings = load_settings()
     console = settings.console
     host = console.address[0]
     address = host, console.address[1] if port is None else port
@@ -65,14 +63,24 @@ def serve(settings: Settings, port: int | None, label: str | None) -> None:
     port = listener.getsockname()[1]
     name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
     url = f"{console.origin or f'http://{name}:{port}'}{console.prefix}/"
-    secret = None if console.oidc else secrets.token_urlsafe(32)
+    secret = None if console.has_login else secrets.token_urlsafe(32)
     if secret:
         click.echo(f"The console is at {url}?secret={secret}")
         click.echo("Anyone with this link sees every project, until the console stops.")
     else:
         click.echo(f"The console is at {url}")
     settings = replace(settings, console=replace(console, address=(host, port)))
-    _Server(settings, listener.detach(), secret, label).run()
+    # This is made here, so that a worker which replaces another accepts the same cookies.
+    cookie_key = secrets.token_bytes(32)
+
+    def create() -> Flask:
+        logging.basicConfig(format="sluicegate: %(message)s", level=logging.INFO)
+        caches = LocalCaches(settings)
+        caches.follow(load_settings)
+        threading.Thread(target=_log_progress, args=(caches,), daemon=True).start()
+        return create_console(caches, secret=secret, cookie_key=cookie_key, label=label)
+
+    _Server(listener.detach(), create).run()
 
 
 def _log_progress(caches: LocalCaches) -> None:

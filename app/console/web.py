@@ -1,6 +1,7 @@
-"""The console's Flask application: its guards, its login routes and its error pages."""
+"""The console's Flask application: its guards, its access log, and its login and error pages."""
 
-import secrets
+import json
+import logging
 import time
 from urllib.parse import urlsplit
 
@@ -10,23 +11,23 @@ from flask import (
     abort,
     g,
     jsonify,
-    redirect,
     render_template,
     request,
-    session,
     url_for,
 )
 from flask.typing import ResponseReturnValue
 from werkzeug import Response
 from werkzeug.exceptions import HTTPException
 
-from app.activity.summary import ago, iso_time
 from app.config import Settings
-from app.console import heat_map, views
-from app.console.access import Access, Login, Reader
+from app.console import heat_map, views, wording
+from app.console.access import Access, Reader
 from app.console.caches import LocalCaches
 from app.console.explanations import explain
-from app.terminal import printable
+from app.console.login import Login, PortalLogin
+from app.terminal import printable, utc_text
+
+log = logging.getLogger(__name__)
 
 _LOOPBACK = {"localhost", "127.0.0.1", "::1"}
 _PUBLIC = {"static", "login.callback", "login.logout"}
@@ -41,13 +42,13 @@ _HEADERS = {
 
 
 def create_console(
-    settings: Settings, caches: LocalCaches, *, secret: str | None, label: str | None = None
+    caches: LocalCaches, *, secret: str | None, cookie_key: bytes, label: str | None = None
 ) -> Flask:
     """`secret` is the one in the link, or None where people log in."""
-    console = settings.console
+    settings, console = caches.settings, caches.settings.console
     app = Flask(__name__, static_url_path=f"{console.prefix}/static")
     app.config.update(
-        SECRET_KEY=secrets.token_bytes(32),
+        SECRET_KEY=cookie_key,
         # Browsers share cookies between the ports of a host.
         SESSION_COOKIE_NAME=f"sluicegate_{console.address[1]}",
         SESSION_COOKIE_PATH=console.prefix or "/",
@@ -56,21 +57,22 @@ def create_console(
     )
     app.extensions["caches"] = caches
     app.jinja_env.trim_blocks = app.jinja_env.lstrip_blocks = True
-    app.jinja_env.filters.update(
-        ago=ago, iso_time=iso_time, printable=printable, counted=heat_map.counted
-    )
+    app.jinja_env.filters["printable"] = printable
     app.jinja_env.globals.update(
-        caches=caches,
-        explain=explain,
-        heat_map=heat_map,
-        label=label,
-        now=time.time,
+        caches=caches, explain=explain, axis=heat_map.axis, label=label, words=wording
     )
     access = Access(app, settings, secret)
     app.before_request(_Guard(settings, access, caches).check)
     app.after_request(_add_headers)
     app.register_error_handler(HTTPException, _failure)
-    app.add_url_rule(f"{console.prefix}/health", "health", lambda: {"loaded": caches.is_loaded})
+    app.after_request(_log_access)
+
+    # A probe does not know under which path a proxy serves the pages.
+    @app.get("/health")
+    @app.get(f"{console.prefix}/health")
+    def health() -> dict[str, bool]:
+        return {"loaded": caches.is_loaded}
+
     app.register_blueprint(views.bp, url_prefix=console.prefix)
     if access.login:
         app.register_blueprint(_login_routes(access.login), url_prefix=console.prefix)
@@ -81,10 +83,9 @@ class _Guard:
     """Runs before every view, so that a new one is closed unless it is listed as public."""
 
     def __init__(self, settings: Settings, access: Access, caches: LocalCaches) -> None:
-        self._origin = settings.console.origin
         self._hosts = {*_LOOPBACK, settings.console.address[0]} - {"0.0.0.0", "::"}
-        if self._origin:
-            self._hosts.add(urlsplit(self._origin).hostname or "")
+        if origin := settings.console.origin:
+            self._hosts.add(urlsplit(origin).hostname or "")
         self._access = access
         self._caches = caches
 
@@ -99,8 +100,9 @@ class _Guard:
         reader = self._reader()
         if reader is None:
             return self._ask_for_login()
+        # This comes first, so that somebody who is blocked is logged, and can log out.
+        g.reader = reader.with_projects_of_organizations(self._caches.roster)
         self._check_blocks(reader)
-        g.reader = reader
         if self._caches.is_loaded:
             return None
         if request.endpoint == "pages.api_status":
@@ -118,10 +120,11 @@ class _Guard:
             abort(401, "The request has no bearer token")
         if self._access.login is None:
             abort(401, "Open the link that the console printed when it started.")
+        if "X-Refresh" in request.headers:
+            abort(401, "Your session has ended.")
         # The path has matched one of our routes, so it cannot lead to another site.
-        session["next"] = request.full_path if len(request.full_path) < 1500 else request.path
-        origin = self._origin or request.host_url.rstrip("/")
-        return self._access.login.begin(origin + url_for("login.callback"))
+        next_path = request.full_path if len(request.full_path) < 1500 else request.path
+        return self._access.login.begin(views.own_origin() + url_for("login.callback"), next_path)
 
     def _check_blocks(self, reader: Reader) -> None:
         if reader.user is None and reader.client_id is None:
@@ -138,14 +141,18 @@ def _login_routes(login: Login) -> Blueprint:
 
     @bp.get("/login/callback")
     def callback() -> Response:
-        login.finish()
-        return redirect(session.pop("next", None) or url_for("pages.projects"))
+        return login.finish()
 
     @bp.post("/logout")
     def logout() -> str:
         if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
             abort(403, "Only the console's own button can log you out.")
-        return render_template("logged_out.html", provider_url=login.end())
+        url = login.end()
+        # ManagementPortal answers with an empty page, so a script asks it where that is allowed.
+        is_fetched = isinstance(login, PortalLogin) and f"{url}".startswith(
+            views.own_origin() + "/"
+        )
+        return render_template("logged_out.html", provider_url=url, is_fetched=is_fetched)
 
     return bp
 
@@ -154,6 +161,18 @@ def _add_headers(response: Response) -> Response:
     response.headers.update(_HEADERS)
     if request.endpoint != "static":
         response.headers["Cache-Control"] = "no-store"
+    return response
+
+
+def _log_access(response: Response) -> Response:
+    """Log who has viewed or exported what. The secret link's holder has no name."""
+    if reader := g.get("reader"):
+        given = {
+            name: request.args[name][:300] for name in views.PARAMETERS if name in request.args
+        }
+        line = {"time": utc_text(time.time()), "reader": reader.user, "name": reader.name}
+        line |= {"client_id": reader.client_id, "path": request.path, "query": given}
+        log.info("access %s", json.dumps(line | {"status": response.status_code}))
     return response
 
 

@@ -1,8 +1,9 @@
-"""A token issuer that answers as ManagementPortal does, with a fresh key of its own."""
+"""Tokens and a roster, served as ManagementPortal does, with a fresh key of its own."""
 
 import secrets
 import time
 from collections.abc import Mapping
+from typing import Any
 from urllib.parse import unquote_plus
 
 from flask import request
@@ -23,11 +24,16 @@ class Issuer(Service):
         self.client_secret = secrets.token_hex(16)
         #: The only refresh token that works. Each use replaces it.
         self.refresh_token = secrets.token_hex(16)
+        #: What the roster's routes give: the subjects of each project, in the portal's own form.
+        self.subjects: dict[str, list[dict[str, Any]]] = {}
         self._key = ECKey.generate_key("P-256")
         self.app.get("/oauth/token_key")(self._portal_keys)
         self.app.get("/.well-known/jwks.json")(self._standard_keys)
         self.app.get("/.well-known/openid-configuration")(self._discovery)
         self.app.post("/oauth/token")(self._grant)
+        self.app.get("/api/source-types")(self._source_types)
+        self.app.get("/api/projects")(self._projects)
+        self.app.get("/api/projects/<project>/subjects")(self._subjects)
 
     @property
     def public_pem(self) -> str:
@@ -70,10 +76,25 @@ class Issuer(Service):
     def _discovery(self) -> ResponseReturnValue:
         return {"issuer": self.url, "jwks_uri": f"{self.url}/.well-known/jwks.json"}
 
+    def _source_types(self) -> ResponseReturnValue:
+        return []
+
+    def _projects(self) -> ResponseReturnValue:
+        return [{"projectName": name} for name in self.subjects]
+
+    def _subjects(self, project: str) -> ResponseReturnValue:
+        last_id = request.args.get("last.id", -1, type=int)
+        return [subject for subject in self.subjects[project] if subject["id"] > last_id]
+
     def _grant(self) -> ResponseReturnValue:
         client_id, client_secret = _client_credentials()
         if client_id != self.client_id or not _same(client_secret, self.client_secret):
             return {"error": "invalid_client"}, 401
+        if request.form.get("grant_type") == "client_credentials":
+            token = self.token(
+                grant_type="client_credentials", sub=None, user_name=None, roles=None
+            )
+            return {"access_token": token, "token_type": "bearer"}
         if request.form.get("grant_type") != "refresh_token":
             return {"error": "unsupported_grant_type"}, 400
         with self._lock:

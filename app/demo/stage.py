@@ -72,6 +72,13 @@ def stage(port: int) -> Iterator[Stage]:
                 "serialization": {"schema.registry.url": registry.url},
             },
             "auth": {"managementPortalUrl": issuer.url},
+            "console": {
+                "portal": {
+                    "url": issuer.url,
+                    "clientId": issuer.client_id,
+                    "clientSecret": issuer.client_secret,
+                }
+            },
         }
         config = home / "gateway.yml"
         config.write_text(yaml.safe_dump(settings))

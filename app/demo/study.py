@@ -1,7 +1,6 @@
-"""A small simulated study, for the console to show.
+"""A small simulated study that shows each reason for a call.
 
-Today's uploads are real posts through the gateway. The days before are invented, and written
-straight to the activity topic, since a gateway counts everything under the day it arrives.
+Everything is a real post through the gateway. Each phone first sends its earlier days as a backlog.
 """
 
 import json
@@ -11,34 +10,25 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from typing import Any
 
+import click
 import requests
 
 import schemas
-from app.config import load_settings
 from app.demo.stage import Stage
-from app.pool import command_config
-from workers.telemetry.activity.format import (
-    DAY_MS,
-    NONE,
-    ActivityKey,
-    Counts,
-    Increment,
-    LastRefusal,
-)
-from workers.telemetry.activity.totals import Totals
-from workers.topics.admin import Admin
-from workers.topics.shared import ACTIVITY, TopicWriter
+from app.terminal import utc_text
 
 PROJECT = "simulated-sleep-study"
 
+_DAY_S = 86400
 _POST_EVERY_S = 30.0
-#: Each topic's device, and its records on a full day.
+#: Each topic's device, its records on a full day, and the days between two such days.
 _TOPICS = {
-    "phone_step_count": ("phone", 1400),
-    "phone_battery_level": ("phone", 290),
-    "phone_light": ("phone", 4300),
-    "watch_pulse": ("watch", 8600),
+    "phone_step_count": ("phone", 24, 1),
+    "phone_light": ("phone", 48, 1),
+    "weekly_questionnaire": ("phone", 1, 7),
+    "watch_pulse": ("watch", 48, 1),
 }
 _READING = {
     "type": "record",
@@ -49,129 +39,124 @@ _READING = {
 
 
 @dataclass(frozen=True, slots=True)
-class Phone:
+class _Participant:
     user: str
-    #: This field and those below count days before today.
+    #: This field and the next two count days before today.
     enrolled: int
-    silent_since: int | None = None
-    expired_since: int | None = None
-    #: The days on which the phone was offline.
     away: range = range(0)
+    fault_since: int = 0
+    fault: str | None = None
+
+    def source(self, device: str) -> str:
+        return self.user.replace("participant", device)
+
+    def has(self, fault: str, days_ago: float = 0) -> bool:
+        return self.fault == fault and days_ago < self.fault_since
 
 
-PHONES = (
-    Phone("participant-01", 40),
-    Phone("participant-02", 40, away=range(16, 20)),
-    Phone("participant-03", 38),
-    Phone("participant-04", 35, silent_since=5),
-    Phone("participant-05", 33),
-    Phone("participant-06", 31, away=range(8, 10)),
-    Phone("participant-07", 30, expired_since=2),
-    Phone("participant-08", 26),
-    Phone("participant-09", 22),
-    Phone("participant-10", 17, away=range(11, 12)),
-    Phone("participant-11", 12),
-    Phone("participant-12", 6),
+_PARTICIPANTS = (
+    _Participant("participant-01", 40),
+    _Participant("participant-02", 40, range(16, 20), 3, "invalid light"),
+    _Participant("participant-03", 38),
+    _Participant("participant-04", 35, range(0), 9, "dead watch"),
+    _Participant("participant-05", 33, range(0), 12, "withdrawn"),
+    _Participant("participant-06", 31, range(8, 10)),
+    _Participant("participant-07", 30, range(20, 21), 1, "expired token"),
+    _Participant("participant-08", 26),
+    _Participant("participant-09", 22, range(0), 5, "watch in 1970"),
+    _Participant("participant-10", 17, range(11, 12)),
+    _Participant("participant-11", 12),
+    _Participant("participant-12", 6, range(7), 7, "not paired"),
 )
 
 
 @contextmanager
 def simulated_study(scene: Stage) -> Iterator[None]:
-    """Keep the phones posting until the `with` block ends. Raises SharedTopicError."""
+    """Send the backlogs, and keep the phones posting until the `with` block ends."""
     for topic in _TOPICS:
         scene.broker.create_topic(topic)
         scene.registry.register(f"{topic}-key", schemas.read("observation_key"))
     ids = {topic: scene.registry.register(f"{topic}-value", _READING) for topic in _TOPICS}
-    stopped = threading.Event()
-    posting = threading.Thread(target=_keep_posting, args=(scene, ids, stopped), daemon=True)
-    posting.start()
+    scene.issuer.subjects[PROJECT] = [_subject(*each) for each in enumerate(_PARTICIPANTS)]
+    phones, stopped = _Phones(scene, ids), threading.Event()
+    phones.send_backlogs()
+
+    def keep_posting() -> None:
+        while not stopped.is_set():
+            with suppress(requests.RequestException):
+                phones.send_latest()
+            stopped.wait(_POST_EVERY_S)
+
+    threading.Thread(target=keep_posting, daemon=True).start()
     try:
-        _write_history(scene)
         yield
     finally:
         stopped.set()
 
 
-def _keep_posting(scene: Stage, schema_ids: dict[str, int], stopped: threading.Event) -> None:
-    with requests.Session() as session:
-        # The gateway takes a moment to notice new topics.
-        while not stopped.wait(0.2):
-            with suppress(requests.RequestException):
-                last = f"{scene.url}/topics/{list(_TOPICS)[-1]}"
-                if session.get(last, headers=_headers(scene, PHONES[0]), timeout=10).ok:
-                    break
-        while not stopped.is_set():
-            for phone in (each for each in PHONES if each.silent_since is None):
-                for topic, schema_id in schema_ids.items():
-                    url, body = (
-                        f"{scene.url}/topics/{topic}",
-                        _batch(scene, phone, topic, schema_id),
-                    )
-                    with suppress(requests.RequestException):
-                        session.post(url, body, headers=_headers(scene, phone), timeout=10)
-            stopped.wait(_POST_EVERY_S)
-
-
-def _headers(scene: Stage, phone: Phone) -> dict[str, str]:
-    expired = {}
-    if phone.expired_since is not None:
-        expiry = int(time.time()) - phone.expired_since * 86400
-        expired = {"iat": expiry - 3600, "exp": expiry}
-    token = scene.issuer.token(
-        sub=phone.user,
-        user_name=phone.user,
-        roles=[f"{PROJECT}:ROLE_PARTICIPANT"],
-        sources=sorted({_source(phone, topic) for topic in _TOPICS}),
-        **expired,
-    )
-    return {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
-
-
-def _source(phone: Phone, topic: str) -> str:
-    return phone.user.replace("participant", _TOPICS[topic][0])
-
-
-def _batch(scene: Stage, phone: Phone, topic: str, schema_id: int) -> str:
-    key = {
-        "projectId": {"string": PROJECT},
-        "userId": phone.user,
-        "sourceId": _source(phone, topic),
+def _subject(id_: int, who: _Participant) -> dict[str, Any]:
+    devices = () if who.fault in ("not paired", "withdrawn") else ("phone", "watch")
+    return {
+        "id": id_,
+        "login": who.user,
+        "status": "DISCONTINUED" if who.fault == "withdrawn" else "ACTIVATED",
+        "enrollmentDate": utc_text(time.time() - who.enrolled * _DAY_S),
+        "sources": [{"sourceId": who.source(d), "sourceTypeModel": d.title()} for d in devices],
     }
-    values = ({"time": time.time() - age, "value": random.uniform(40, 90)} for age in (2, 1, 0))
-    records = [{"key": key, "value": value} for value in values]
-    ids = {"key_schema_id": scene.key_schema_id, "value_schema_id": schema_id}
-    return json.dumps(ids | {"records": records})
 
 
-def _write_history(scene: Stage) -> None:
-    totals, draw = Totals(), random.Random(7)
-    today = time.time_ns() // 1_000_000 // DAY_MS
-    for phone in PHONES:
-        for days_ago in range(phone.enrolled, 0, -1):
-            totals.add(_invented_day(phone, days_ago, today - days_ago, draw))
-    config = command_config(load_settings(scene.config_file, environ={}))
-    Admin(config).ensure_topic(ACTIVITY)
-    writer = TopicWriter(config, ACTIVITY.name, keep_trying_s=30)
-    writer.write((key, value) for _, key, value in totals.unwritten())
+class _Phones:
+    def __init__(self, scene: Stage, schema_ids: dict[str, int]) -> None:
+        self._scene, self._schema_ids = scene, schema_ids
+        self._session, self._draw = requests.Session(), random.Random(7)
 
+    def send_backlogs(self) -> None:
+        # The gateway takes a moment to notice new topics.
+        deadline = time.monotonic() + 30
+        while not self._post(_PARTICIPANTS[0], list(_TOPICS)[-1], [0]):
+            if time.monotonic() > deadline:
+                raise click.ClickException("The gateway does not take the simulated study's data.")
+            time.sleep(0.2)
+        for who in _PARTICIPANTS:
+            days = [day for day in range(who.enrolled, -1, -1) if day not in who.away]
+            shares = {day: self._draw.triangular(0.2, 1.1, 1) for day in days}
+            for topic, (_, records, every) in _TOPICS.items():
+                counts = {d: max(1, int(records * shares[d])) for d in days if d % every == 0}
+                ages = [day + at / n for day, n in counts.items() for at in range(n)]
+                self._post(who, topic, [age for age in ages if not who.has("expired token", age)])
+                if topic == "watch_pulse" and who.has("watch in 1970"):
+                    self._post(who, topic, [0])
 
-def _invented_day(
-    phone: Phone, days_ago: int, day: int, draw: random.Random
-) -> Iterator[Increment]:
-    if days_ago in phone.away or days_ago <= (phone.silent_since or 0):
-        return
-    whose, at_ms = ActivityKey(day, False, NONE, PROJECT, phone.user), (day + 1) * DAY_MS - 600_000
-    share, has_bad_signal = draw.triangular(0.15, 1, 0.9), draw.random() < 0.015
-    for topic, (_, records) in _TOPICS.items():
-        if days_ago <= (phone.expired_since or 0):
-            yield whose, NONE, topic, _refused("token_rejected", "The token has expired", at_ms, 96)
-            continue
-        source = _source(phone, topic)
-        yield whose, source, topic, Counts(int(records * share * draw.uniform(0.8, 1)), at_ms)
-        if has_bad_signal and topic == "watch_pulse":
-            message = "The body did not arrive in time"
-            yield whose, NONE, topic, _refused("upload_timeout", message, at_ms - 3_600_000, 3)
+    def send_latest(self) -> None:
+        for who in _PARTICIPANTS:
+            for topic in (topic for topic, (_, _, every) in _TOPICS.items() if every == 1):
+                self._post(who, topic, [0], is_expired=who.has("expired token"))
 
-
-def _refused(check: str, message: str, at_ms: int, count: int) -> Counts:
-    return Counts(refusals={check: count}, last_refusal=LastRefusal(at_ms, check, None, message))
+    def _post(
+        self, who: _Participant, topic: str, ages_days: list[float], *, is_expired: bool = False
+    ) -> bool:
+        """Send those of the records that the participant's fault lets them make."""
+        scene, now, device = self._scene, time.time(), _TOPICS[topic][0]
+        key = {"projectId": {"string": PROJECT}, "userId": who.user, "sourceId": who.source(device)}
+        records = []
+        for age in ages_days:
+            value: dict[str, object] = {"time": now - age * _DAY_S, "value": 60.0}
+            if topic == "phone_light" and who.has("invalid light", age):
+                value["value"] = "dark"
+            if device == "watch" and who.has("watch in 1970", age):
+                value["time"] = 3600.0
+            is_dead = device == "watch" and who.has("dead watch", age)
+            if not (is_dead or who.has("withdrawn", age) or who.has("not paired", age)):
+                records.append({"key": key, "value": value})
+        if not records:
+            return False
+        token = scene.issuer.token(
+            sub=who.user,
+            roles=[f"{PROJECT}:ROLE_PARTICIPANT"],
+            sources=[who.source("phone"), who.source("watch")],
+            **{"iat": int(now) - 7200, "exp": int(now) - 3600} if is_expired else {},
+        )
+        ids = {"key_schema_id": scene.key_schema_id, "value_schema_id": self._schema_ids[topic]}
+        headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
+        url, body = f"{scene.url}/topics/{topic}", json.dumps(ids | {"records": records})
+        return self._session.post(url, body, headers=headers, timeout=30).ok

@@ -53,9 +53,9 @@ def demo(once: bool, port: int) -> None:
         words += ["-H", f"Authorization: {authorization}", "-d", body, "--noproxy", "127.0.0.1"]
         with suppress(KeyboardInterrupt), simulated_study(scene), running_console(scene) as link:
             click.echo(f"\nPost a record yourself:\n\n{shlex.join(words)}\n")
-            click.echo("A simulated study's phones are posting. Its earlier days are invented.")
-            click.echo(f"One phone is stuck and one is silent. The console shows why:\n\n{link}\n")
-            status = shlex.join([sys.argv[0], "status", str(scene.config_file)])
+            click.echo("A simulated study's phones have sent a month of data, and go on posting.")
+            click.echo(f"Five participants need a call. The console shows why:\n\n{link}\n")
+            status = shlex.join([sys.argv[0], "status", str(scene.config_file), "--attention"])
             click.echo(f"Or in another terminal:\n\n{status}\n")
             open_in_browser(link)
             click.echo(f"Serving on {scene.url}/ until Ctrl-C. Its log is {scene.log_file}")

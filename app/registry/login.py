@@ -1,44 +1,25 @@
 """How the gateway proves to the registry who it is: a password, a bearer token, a certificate."""
 
-import base64
 import math
-import re
 import secrets
 import ssl
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from typing import NamedTuple
-from urllib.parse import urlencode
 
-import msgspec
 from cryptography import x509
 from cryptography.hazmat.primitives import serialization
 
 from app.cache import RefreshingCache
+from app.client_token import DEFAULT_LIFETIME_S, Token, basic_header, fetch_client_token
 from app.config.settings import OAuthClient, RegistrySettings
 from app.fetch import FetchError, HttpClient, tls_context
 from app.registry.errors import RegistryUnavailable
 
-_TIMEOUT_S = 5.0
 _MAX_REPLY_BYTES = 256 * 1024
-#: This is assumed of a token whose reply does not say how long it lasts.
-_DEFAULT_LIFETIME_S = 300.0
 #: A registry that refuses every token must not make us ask for one with every look-up.
 _MIN_AGE_S = 10.0
 _NO_TOKEN = "The gateway cannot get a token for the schema registry"
-_OAUTH_ERRORS = ("invalid_client", "invalid_request", "invalid_scope", "unauthorized_client")
-
-
-class _Reply(msgspec.Struct):
-    access_token: str = ""
-    expires_in: float | None = None
-    error: object = None
-
-
-class _Token(NamedTuple):
-    header: str
-    lifetime_s: float
 
 
 class Login:
@@ -50,20 +31,20 @@ class Login:
         self.tls = client_tls(settings)
         self._clock = clock
         self._headers = dict(settings.bearer.headers) if settings.bearer else {}
-        self._tokens: RefreshingCache[None, _Token] | None = None
+        self._tokens: RefreshingCache[None, Token] | None = None
         login = settings.bearer.login if settings.bearer else None
         if isinstance(login, OAuthClient):
             http = HttpClient(max_bytes=_MAX_REPLY_BYTES, tls=self.tls)
             self._tokens = RefreshingCache(
                 lambda _: _fetch_token(http, login),
-                max_age_s=_DEFAULT_LIFETIME_S,
+                max_age_s=DEFAULT_LIFETIME_S,
                 late=RegistryUnavailable(f"{_NO_TOKEN}: no reply came in time"),
                 clock=clock,
             )
         elif login:
             self._headers["Authorization"] = f"Bearer {login}"
         elif settings.credentials:
-            self._headers["Authorization"] = _basic(*settings.credentials)
+            self._headers["Authorization"] = basic_header(*settings.credentials)
 
     def headers(self) -> Mapping[str, str]:
         """Raises RegistryUnavailable if a token is needed and none can be had."""
@@ -104,34 +85,10 @@ def client_tls(settings: RegistrySettings) -> ssl.SSLContext | None:
     return context
 
 
-def _basic(user: str, password: str) -> str:
-    return "Basic " + base64.b64encode(f"{user}:{password}".encode()).decode()
-
-
-def _fetch_token(http: HttpClient, client: OAuthClient) -> _Token:
+def _fetch_token(http: HttpClient, client: OAuthClient) -> Token:
     """Use the client credentials grant, as Confluent's own client does."""
-    form = {"grant_type": "client_credentials"} | ({"scope": client.scope} if client.scope else {})
-    headers = {
-        "Accept": "application/json",
-        "Authorization": _basic(client.client_id, client.secret),
-        "Content-Type": "application/x-www-form-urlencoded",
-    }
+    form = {"scope": client.scope} if client.scope else {}
     try:
-        fetched = http.request(
-            "POST", client.token_url, headers, urlencode(form).encode(), timeout_s=_TIMEOUT_S
-        )
+        return fetch_client_token(http, client.token_url, client.client_id, client.secret, form)
     except FetchError as error:
         raise RegistryUnavailable(f"{_NO_TOKEN}: {error}") from None
-    try:
-        # Some servers send `expires_in` as a string.
-        reply = msgspec.json.decode(fetched.body, type=_Reply, strict=False)
-    except (msgspec.DecodeError, ValueError, RecursionError):
-        reply = _Reply()
-    if fetched.status != 200:
-        # Clients see this message, so it quotes only the standard's own words.
-        cause = f" {reply.error}" if reply.error in _OAUTH_ERRORS else ""
-        raise RegistryUnavailable(f"{_NO_TOKEN}: the issuer answered {fetched.status}{cause}")
-    if not re.fullmatch(r"[!-~]+", reply.access_token):
-        raise RegistryUnavailable(f"{_NO_TOKEN}: the issuer's reply has no access token")
-    lifetime_s = reply.expires_in if reply.expires_in and reply.expires_in > 0 else None
-    return _Token(f"Bearer {reply.access_token}", lifetime_s or _DEFAULT_LIFETIME_S)

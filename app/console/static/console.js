@@ -2,7 +2,7 @@
 "use strict";
 
 const REFRESH_MS = 10000;
-const filter = document.getElementById("filter");
+const TIMEOUT_MS = 8000;
 let latestRequest = 0;
 
 // The secret is in a cookie by now, and should not be copied with the address.
@@ -12,54 +12,75 @@ if (address.searchParams.has("secret")) {
   history.replaceState(null, "", address);
 }
 
-function isInUse(part) {
-  const selection = getSelection();
-  const isSelected = !selection.isCollapsed && part.contains(selection.anchorNode);
-  return isSelected || part.querySelector(":focus-visible, details[open]");
-}
-
-// Returns whether the console answered with the page.
-async function update(url) {
-  const request = ++latestRequest;
-  let text;
-  try {
-    const reply = await fetch(url, { redirect: "manual" });
-    if (!reply.ok) return false;
-    text = await reply.text();
-  } catch {
-    return false;
-  }
-  if (request !== latestRequest) return true;
-  const page = new DOMParser().parseFromString(text, "text/html");
-  for (const part of document.querySelectorAll("[data-live]")) {
-    const fresh = page.getElementById(part.id);
-    if (!fresh) location.reload();
-    else if (!isInUse(part) && !part.isEqualNode(fresh)) part.replaceWith(fresh);
-  }
-  return true;
-}
-
-async function refresh() {
-  const notices = document.getElementById("notices");
-  if (document.hidden || !notices || (await update(location))) return;
+function sayStale(text) {
   const notice = document.createElement("p");
-  notice.className = "notice bad";
-  notice.textContent = "This page is no longer being updated. Reload it to see the latest.";
-  notices.replaceChildren(notice);
+  Object.assign(notice, { className: "notice bad stale", role: "alert", textContent: text });
+  document.querySelector(".stale")?.remove();
+  document.getElementById("notices")?.prepend(notice);
 }
 
-setInterval(refresh, REFRESH_MS);
-document.addEventListener("visibilitychange", refresh);
+// What was open stays open, and the focus stays on the same link or heading.
+function replace(part, fresh) {
+  for (const details of fresh.querySelectorAll("details")) {
+    details.open = Boolean(document.getElementById(details.id)?.open);
+  }
+  if (part.isEqualNode(fresh)) return;
+  const selection = getSelection();
+  if (!selection.isCollapsed && part.contains(selection.anchorNode)) {
+    return sayStale("This page is not updated while text in it is selected.");
+  }
+  const nameOf = (element) => element.getAttribute("href") ?? element.parentElement.id;
+  const focused = part.contains(document.activeElement) ? nameOf(document.activeElement) : null;
+  part.replaceWith(fresh);
+  const same = [...fresh.querySelectorAll("a, summary")].find((each) => nameOf(each) === focused);
+  same?.focus({ preventScroll: true });
+}
+
+async function update() {
+  if (document.hidden || !document.getElementById("notices")) return;
+  const request = ++latestRequest;
+  let page;
+  try {
+    const options = { headers: { "X-Refresh": "1" }, signal: AbortSignal.timeout(TIMEOUT_MS) };
+    const reply = await fetch(location, options);
+    if (reply.redirected) return location.reload();
+    if (reply.status < 500) page = new DOMParser().parseFromString(await reply.text(), "text/html");
+  } catch {
+    // The notice below says so.
+  }
+  if (request !== latestRequest) return;
+  if (!page?.body.dataset.view) {
+    sayStale("The console does not answer, so this page is out of date. It keeps trying.");
+  } else if (page.body.dataset.view !== document.body.dataset.view) {
+    document.title = page.title;
+    document.body = page.body;
+  } else {
+    for (const part of document.querySelectorAll("[data-live]")) {
+      replace(part, page.getElementById(part.id));
+    }
+  }
+}
+
+setInterval(update, REFRESH_MS);
+document.addEventListener("visibilitychange", update);
+// A page that the Back button takes from memory may be from before a logout.
+addEventListener("pageshow", (event) => event.persisted && location.reload());
 
 let typing;
-filter?.addEventListener("input", () => {
+document.addEventListener("input", ({ target: { form } }) => {
   clearTimeout(typing);
-  typing = setTimeout(async () => {
-    const url = `${filter.action}?${new URLSearchParams(new FormData(filter))}`;
-    history.replaceState(null, "", url);
-    if (!(await update(url))) location.reload();
+  typing = setTimeout(() => {
+    history.replaceState(null, "", `${form.action}?${new URLSearchParams(new FormData(form))}`);
+    update();
   }, 150);
 });
+
+const providerLogout = document.querySelector("[data-fetch]");
+if (providerLogout) {
+  fetch(providerLogout.href).then((reply) => {
+    if (reply.ok) providerLogout.parentElement.textContent = "You are logged out of ManagementPortal too.";
+  });
+}
 
 document.addEventListener("keydown", (event) => {
   if (event.ctrlKey || event.metaKey || event.altKey) return;

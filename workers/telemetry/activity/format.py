@@ -8,6 +8,7 @@ Keys are random and name nobody, so a tombstone leaves no trace of the user that
 """
 
 import hashlib
+from collections.abc import Mapping
 from typing import Annotated, NamedTuple, TypeAlias
 
 import msgspec
@@ -28,7 +29,7 @@ MAX_AHEAD_MS = DAY_MS
 NONE = ""
 
 _MAX_ID_CHARS = 255
-#: These bounds keep every sum within what MessagePack and SQLite can hold.
+#: A record with a number past these bounds is not one of ours.
 Number = Annotated[int, Meta(ge=0, le=2**48)]
 DayNumber = Annotated[int, Meta(ge=0, le=10**6)]
 
@@ -113,6 +114,7 @@ class Counts(Struct, array_like=True, omit_defaults=True, gc=False):
 
 #: By source and then by topic.
 Table: TypeAlias = dict[str, dict[str, Counts]]
+_AnyTable: TypeAlias = Mapping[str, Mapping[str, Counts]]
 #: What a web worker adds to its gateway's totals, with the source and the topic.
 Increment: TypeAlias = tuple[ActivityKey, str, str, Counts]
 
@@ -130,7 +132,7 @@ decode_table = msgpack.Decoder(Table).decode
 _decode_totals = msgpack.Decoder(DailyTotals).decode
 
 
-def last_success_ms(table: Table, source: str, topic: str, check: str) -> int:
+def last_success_ms(table: _AnyTable, source: str, topic: str, check: str) -> int:
     """Return when a post last succeeded that could have taken the place of this refused one.
 
     That is one of the same source and topic, as far as the refusal names them. No post can succeed
@@ -147,7 +149,7 @@ def last_success_ms(table: Table, source: str, topic: str, check: str) -> int:
     return max(times_ms, default=0)
 
 
-def note_relapse(table: Table, source: str, topic: str, more: Counts) -> None:
+def note_relapse(table: _AnyTable, source: str, topic: str, more: Counts) -> None:
     """Mark the refusal in `more` if it has come back after a success. Call it before adding."""
     row = table.get(source, {}).get(topic)
     earlier, refusal = row.last_refusal if row else None, more.last_refusal

@@ -1,0 +1,1 @@
+"""Who is enrolled in each project, as ManagementPortal has it."""
