@@ -3,13 +3,15 @@
 import http.client
 import json
 import random
+import subprocess
 import tempfile
+import threading
 import time
 import uuid
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
-from itertools import islice
+from itertools import count, islice
 from pathlib import Path
 
 import click
@@ -20,9 +22,13 @@ from app.demo.issuer import Issuer
 from app.demo.registry import Registry
 from app.pool import command_config
 from tests.console.running import running_console
+from tests.ops.operator import SLUICEGATE
+from tests.proxy.caller import pulse_bytes
 from tests.support.gateway import Gateway, descendants
 from tests.support.kafka import Cluster
-from tests.support.site import Site, key, pulse
+from tests.support.portal import Portal
+from tests.support.samples import record_set
+from tests.support.site import BINARY, Site, key, pulse
 from workers.telemetry.activity.format import (
     DAY_MS,
     NONE,
@@ -35,7 +41,7 @@ from workers.telemetry.activity.format import (
 from workers.topics.shared import ACTIVITY, TopicWriter
 
 TOPICS = 20
-DAYS = 30
+_NAMES = [f"android_phone_sensor_number_{number}" for number in range(TOPICS)]
 _CONNECTIONS = 4
 
 #: A path, the headers and the body.
@@ -50,29 +56,40 @@ def main() -> None:
 @main.command()
 @click.option("--participants", default=10_000, show_default=True)
 @click.option("--gateways", default=3, show_default=True, help="Each sees every topic every day.")
-def size(participants: int, gateways: int) -> None:
-    """Load one project's month from Apache Kafka, and time each kind of page."""
-    with _site() as (site, home):
+@click.option("--days", default=30, show_default=True)
+def size(participants: int, gateways: int, days: int) -> None:
+    """Load one project's month from Apache Kafka, and time each page while all send."""
+    with _site() as (site, home), Portal() as portal:
         # Nothing here is superseded, so compaction would only take CPU from the console.
         site.broker.create_topic(
             ACTIVITY.name, 1, {**ACTIVITY.settings, "cleanup.policy": "delete"}
         )
         writer = TopicWriter(command_config(site.settings(home)), ACTIVITY.name, keep_trying_s=60)
         users = [_uuid(number) for number in range(participants)]
-        parts = _month(users, gateways)
+        parts = _month(users, gateways, days)
         while page := list(islice(parts, 5000)):
             writer.write(page)
-        (home / "gateway.yml").write_text(yaml.safe_dump(site.gateway_file()))
+        for user in users:
+            portal.enrol(user, f"phone-{user}", project="study")
+        content = site.gateway_file(console={"portal": portal.section(login=False)})
+        (home / "gateway.yml").write_text(yaml.safe_dump(content))
         started_at = time.monotonic()
         with running_console(home / "gateway.yml", "--port", "0", wait_s=900) as console:
             ready_s, pids = time.monotonic() - started_at, _family(console.daemon.pid)
             click.echo(
-                f"{participants:,} participants, {TOPICS} topics, {DAYS} days, {gateways} gateways"
+                f"{participants:,} participants, {TOPICS} topics, {days} days, {gateways} gateways"
             )
             click.echo(f"Ready after {ready_s:.1f} s, with {_cpu_s(pids):.1f} s of CPU")
-            _time_pages(console.link, console.url, users)
+            with _sending(writer, users):
+                _time_pages(console.link, console.url, users)
             click.echo(f"Peak memory {sum(map(_peak_mib, pids)):.0f} MiB in all its processes")
             click.echo(f"Database {sum(map(_unnamed_files_mib, pids)):.0f} MiB on disk")
+        for words in (["status", "--attention"], ["digest", "--dry-run"]):
+            started_at = time.monotonic()
+            subprocess.run(
+                [SLUICEGATE, *words, home / "gateway.yml"], check=True, capture_output=True
+            )
+            click.echo(f"{' '.join(words)}: {time.monotonic() - started_at:.1f} s")
 
 
 @main.command()
@@ -90,26 +107,31 @@ def cost(senders: int, seconds: float) -> None:
         ]
         users = [_uuid(number) for number in range(senders)]
         headers = {user: site.headers(sub=user) for user in users}
-        for records, chosen in ((1, users), (1000, users[:20])):
+        binary = {user: site.headers(BINARY, sub=user) for user in users}
+        kinds = (1, users, "JSON"), (50, users[:50], "JSON"), (1000, users[:20], "JSON")
+        for records, chosen, form in (*kinds, (1000, users[:20], "RecordSet")):
             posts: list[Post] = []
             for user, topic in ((user, topic) for topic in topics for user in chosen):
-                body = topic.batch(*map(pulse, range(records)), key=key(user))
-                posts.append(
-                    (f"/kafka/topics/{topic.name}", headers[user], json.dumps(body).encode())
-                )
+                times = [time.time() - records + at for at in range(records)]
+                path = f"/kafka/topics/{topic.name}"
+                if form == "JSON":
+                    body = json.dumps(topic.batch(*map(pulse, times), key=key(user))).encode()
+                    posts.append((path, headers[user], body))
+                else:
+                    posts.append((path, binary[user], record_set(list(map(pulse_bytes, times)))))
             # One round fills the caches, and gives every sender all its topics.
             _drive(pair, posts, 0)
             time.sleep(6)
             before = [_cpu_s(_family(gateway.master.pid)) for gateway in pair]
-            count = _drive(pair, posts, seconds)
+            sent = _drive(pair, posts, seconds)
             # The last counts are written within this time.
             time.sleep(6)
             on, off = (
-                (_cpu_s(_family(gateway.master.pid)) - earlier) / count * 1e6
+                (_cpu_s(_family(gateway.master.pid)) - earlier) / sent * 1e6
                 for gateway, earlier in zip(pair, before, strict=True)
             )
             click.echo(
-                f"{count:,} posts of {records:,}: {on:.0f} us of CPU each with recording, "
+                f"{sent:,} {form} posts of {records:,}: {on:.0f} us of CPU each with recording, "
                 f"{off:.0f} without, {on / off - 1:+.1%}"
             )
 
@@ -129,47 +151,85 @@ def _uuid(seed: int) -> str:
     return str(uuid.UUID(int=random.Random(seed).getrandbits(128)))
 
 
-def _month(users: list[str], gateways: int) -> Iterator[tuple[bytes, bytes]]:
-    """Everybody has a refusal each day, as when a token expires, and one in 50 ends up stuck."""
+def _month(users: list[str], gateways: int, days: int) -> Iterator[tuple[bytes, bytes]]:
     draw, today = random.Random(1), time.time_ns() // 1_000_000 // DAY_MS
-    names = [f"android_phone_sensor_number_{number}" for number in range(TOPICS)]
     prefixes, serial = [draw.randbytes(10) for _ in range(gateways)], 0
-    for day in range(today - DAYS + 1, today + 1):
+    for day in range(today - days + 1, today + 1):
         for number, user in enumerate(users):
-            whose, start_ms = ActivityKey(day, False, NONE, "study", user), day * DAY_MS
             for prefix in prefixes:
-                bits = [draw.getrandbits(20) for _ in names]
-                lines = {
-                    n: Counts(b >> 6, start_ms + b + 1) for n, b in zip(names, bits, strict=True)
-                }
-                table = {user[::-1]: lines}
-                if prefix is prefixes[0]:
-                    at_ms = start_ms + (2**21 if number % 50 == 0 else 0)
-                    refusal = LastRefusal(at_ms, "token_rejected", None, "The token has expired")
-                    table[NONE] = {names[0]: Counts(0, 0, {refusal.check: 1}, refusal)}
                 serial += 1
-                yield prefix + serial.to_bytes(6), totals_value(whose, 1, encode(table))
+                value = _day(draw, number, user, day, has_refusal=prefix is prefixes[0])
+                yield prefix + serial.to_bytes(6), value
+
+
+def _day(draw: random.Random, number: int, user: str, day: int, *, has_refusal: bool) -> bytes:
+    """Everybody's token expires each day. One in 50 stays refused, and one in 10 loses a device."""
+    now_ms = time.time_ns() // 1_000_000
+    end_ms, lines = min(now_ms, (day + 1) * DAY_MS - 1), {}
+    has_lost_device = number % 10 == 1 and day > now_ms // DAY_MS - 5
+    for name in _NAMES[: 12 if has_lost_device else TOPICS]:
+        bits = draw.getrandbits(20)
+        at_ms, records = end_ms - 1 - bits % 60_000, 100 + (bits >> 6)
+        # The first upload of a day also holds the last records of the day before.
+        days = {day - 1: 50, day: records - 50}
+        lines[name] = Counts(
+            records, at_ms, dated=records, days=days, newest_ms=at_ms, clock_ms=at_ms
+        )
+    table = {f"phone-{user}": lines}
+    if has_refusal:
+        at_ms = end_ms - (0 if number % 50 == 0 else 120_000)
+        refusal = LastRefusal(at_ms, "token_rejected", None, "The token has expired")
+        table[NONE] = {draw.choice(_NAMES): Counts(0, 0, {refusal.check: 1}, refusal)}
+    return totals_value(ActivityKey(day, False, NONE, "study", user), end_ms, encode(table))
+
+
+@contextmanager
+def _sending(writer: TopicWriter, users: list[str]) -> Iterator[None]:
+    """Change every participant's totals every 10 s, as phones that are all online would."""
+    stopped, draw = threading.Event(), random.Random(2)
+
+    def send() -> None:
+        for second in count():
+            today = time.time_ns() // 1_000_000 // DAY_MS
+            writer.write(
+                (user.encode(), _day(draw, number, user, today, has_refusal=number % 50 == 0))
+                for number, user in islice(enumerate(users), second % 10, None, 10)
+            )
+            if stopped.wait(1):
+                return
+
+    with ThreadPoolExecutor(1) as thread:
+        sending = thread.submit(send)
+        try:
+            time.sleep(5)
+            yield
+        finally:
+            stopped.set()
+            sending.result()
 
 
 def _time_pages(link: str, url: str, users: list[str]) -> None:
     pages = {
         "start": "/",
-        "project": "/project?project=study",
-        "last page, 90 days": f"/project?project=study&days=90&page={len(users)}",
+        "call list": "/project?project=study",
+        "last page, 90 days": f"/project?project=study&show=all&days=90&page={len(users)}",
+        "one topic": f"/project?project=study&show=all&topic={_NAMES[0]}",
+        "causes": "/problems?project=study",
         "search": f"/project?project=study&search={users[-1][:8]}",
         "participant": f"/participant?project=study&user={users[0]}",
         "CSV": "/project.csv?project=study",
+        "CSV of days": "/days.csv?project=study",
         "JSON": "/api/status?project=study",
     }
     with requests.Session() as browser:
         browser.get(link, timeout=60)
         for name, path in pages.items():
             times_s = []
-            for _ in range(3):
+            for _ in range(5):
                 started_at = time.monotonic()
                 browser.get(url + path, timeout=60).raise_for_status()
                 times_s.append(time.monotonic() - started_at)
-            click.echo(f"  {name}: {max(times_s):.2f} s, the slowest of 3")
+            click.echo(f"  {name}: {max(times_s):.2f} s, the slowest of 5")
         if len(browser.get(url + pages["CSV"], timeout=60).text.splitlines()) != len(users) + 1:
             raise click.ClickException("The export does not hold every participant")
 

@@ -47,7 +47,7 @@ def test_every_listed_command_has_its_own_help(name):
 
 @pytest.mark.parametrize("run", [run_sluicegate, run_flask])
 @pytest.mark.parametrize(
-    "words", ["block list", "console", "erase --user u-1", "quarantine list", "status"]
+    "words", ["block list", "console", "digest", "erase --user u-1", "quarantine list", "status"]
 )
 def test_missing_settings_are_reported_in_one_line(run, words, tmp_path):
     result = run(*words.split(), str(tmp_path / "absent.yml"))

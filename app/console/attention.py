@@ -206,14 +206,19 @@ class Attention:
                 )
 
     def _clocks(self, who: Participant, devices: dict[str, Device]) -> Iterator[Concern]:
-        for clock in who.odd_clocks:
-            is_wrong = (
-                not self._study_start_ms(who.name.project) <= clock.dated_ms < clock.arrived_ms
-            )
-            is_recent = clock.arrived_ms > who.success_ms - OVER_AFTER_MS
-            within_ms = self._within_ms(who, clock.topic, devices.get(clock.source))
-            if is_wrong and is_recent and within_ms != NEVER:
-                yield Concern("wrong_clock", clock.source, clock.topic, clock.dated_ms)
+        wrong = [
+            clock
+            for clock in who.odd_clocks
+            if not self._study_start_ms(who.name.project) <= clock.dated_ms < clock.arrived_ms
+            and self._within_ms(who, clock.topic, devices.get(clock.source)) != NEVER
+        ]
+        # A device that has gone on without such a post, or has been replaced, is no longer wrong.
+        recent = {each.source for each in wrong if each.arrived_ms > who.success_ms - OVER_AFTER_MS}
+        return (
+            Concern("wrong_clock", c.source, c.topic, c.dated_ms)
+            for c in wrong
+            if c.source in recent
+        )
 
     def _stopped(
         self, who: Participant, devices: dict[str, Device], explained: set[str]

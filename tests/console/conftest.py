@@ -1,13 +1,18 @@
+import time
+
 import pytest
 import requests
 
 from app.demo.broker import Broker
+from app.demo.registry import Registry
 from app.pool import command_config
 from tests.console.running import chromium
-from tests.console.support import FORMULA, MARKUP, event, parts_of, status_rows
+from tests.console.study import Study
+from tests.console.support import FORMULA, LONG_TOPIC, MARKUP, alive, event, parts_of, status_rows
 from tests.ops.operator import Operator, for_everybody
 from tests.proxy.caller import CLIENT
-from tests.support.gateway import Gateway
+from tests.support.gateway import Gateway, wait_for
+from tests.support.portal import Portal
 from tests.support.site import Site, key, pulse
 from workers.topics.admin import Admin
 from workers.topics.shared import ACTIVITY, TopicWriter
@@ -32,18 +37,30 @@ def config(own_site, tmp_path):
 
 @pytest.fixture
 def record(config):
-    """Writes increments to the activity topic."""
+    """Writes increments to the activity topic, as a running gateway would."""
 
     def record(*increments):
         Admin(config).ensure_topic(ACTIVITY)
-        TopicWriter(config, ACTIVITY.name, keep_trying_s=30).write(parts_of(increments))
+        TopicWriter(config, ACTIVITY.name, keep_trying_s=30).write([*parts_of(increments), alive()])
 
     return record
 
 
+@pytest.fixture
+def portal():
+    with Portal() as portal:
+        yield portal
+
+
+@pytest.fixture
+def study(own_site, portal, tmp_path):
+    with Registry() as registry:
+        yield Study(Site(own_site.broker, registry, own_site.issuer), portal, registry, tmp_path)
+
+
 @pytest.fixture(scope="package")
-def study(site, tmp_path_factory):
-    """The content of its gateway.yml. Today's activity comes from real posts."""
+def live_study(site, tmp_path_factory):
+    """The content of its gateway.yml. Its gateway runs, and today's activity comes from posts."""
     home = tmp_path_factory.mktemp("study")
     with Broker() as broker:
         site = Site(broker, site.registry, site.issuer)
@@ -56,20 +73,27 @@ def study(site, tmp_path_factory):
                 url, headers = f"{gateway.url}/topics/{topic.name}", site.headers(**claims)
                 return requests.post(url, json=body, headers=headers, timeout=30).status_code
 
-            assert post("ana", pulse(), pulse("private"), pulse("private"), sub="ana") == 200
-            assert post("zoe", pulse(), sub="zoe") == 200
-            assert post("zoe", pulse(), sub="zoe", exp=1) == 401
-            assert post(MARKUP, pulse(), source=MARKUP, **CLIENT) == 200
-            assert post(FORMULA, pulse(), **CLIENT) == 200
-            assert post("olga", pulse(), project=MARKUP, **CLIENT) == 200
-        config = command_config(site.settings(home))
-        earlier = [event("ben", 72, records=9), event("ray", check="forbidden", rehearsal=True)]
-        TopicWriter(config, ACTIVITY.name, keep_trying_s=30).write(parts_of(earlier))
-        operator = Operator(home, content)
-        assert len(status_rows(operator)) == 7
-        blocking = operator.run("block", "add", "--user", "ben", "--reason", f"Lost {MARKUP}")
-        assert blocking.exit_code == 0, blocking.output
-        yield content
+            now = pulse(time.time())
+            assert post("ana", now, pulse("private"), pulse("private"), sub="ana") == 200
+            assert post("zoe", now, sub="zoe") == 200
+            assert post("zoe", now, sub="zoe", exp=1) == 401
+            assert post(MARKUP, pulse(1.0), source=MARKUP, **CLIENT) == 200
+            assert post(FORMULA, now, **CLIENT) == 200
+            assert post("José", now, **CLIENT) == 200
+            assert post("olga", now, project=MARKUP, **CLIENT) == 200
+            config = command_config(site.settings(home))
+            earlier = [
+                event(user, 24 * days, records=9, topic=LONG_TOPIC)
+                for user in ("ben", "lea")
+                for days in (5, 4, 3)
+            ]
+            earlier.append(event("ray", check="forbidden", rehearsal=True))
+            TopicWriter(config, ACTIVITY.name, keep_trying_s=30).write(parts_of(earlier))
+            operator = Operator(home, content)
+            wait_for(lambda: len(status_rows(operator)) == 9, "the activity")
+            blocking = operator.run("block", "add", "--user", "lea", "--reason", f"Lost {MARKUP}")
+            assert blocking.exit_code == 0, blocking.output
+            yield content
 
 
 @pytest.fixture(scope="package")

@@ -1,5 +1,6 @@
-"""`sluicegate console` as a process, and Chromium to look at it with."""
+"""`sluicegate console` as a process, nginx to put in front, and Chromium to look with."""
 
+import os
 import re
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 import requests
 
 from tests.ops.operator import SLUICEGATE
-from tests.support.daemon import Daemon
+from tests.support.daemon import Daemon, accepts_connections
 from tests.support.gateway import wait_for
 from tests.support.tools import require, unavailable
 
@@ -33,16 +34,35 @@ class Console:
 
 
 @contextmanager
-def running_console(config, *options, wait_s=60):
+def running_console(config, *options, wait_s=60, env=None):
     log = config.with_suffix(".console.log")
     log.unlink(missing_ok=True)
-    daemon = Daemon([SLUICEGATE, "console", str(config), *options], log)
+    daemon = Daemon(
+        [SLUICEGATE, "console", str(config), *options], log, env=os.environ | (env or {})
+    )
     try:
         daemon.wait_until(lambda: "The console is at" in log.read_text(), timeout_s=60)
         console = Console(daemon, re.search(r"is at (\S+)", log.read_text())[1])
         if wait_s:
             daemon.wait_until(console.is_loaded, timeout_s=wait_s)
         yield console
+    finally:
+        daemon.kill()
+
+
+@contextmanager
+def nginx_with(home, port, lines):
+    """Run nginx with these lines in its `http` block. They must make it listen on the port."""
+    kinds = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
+    paths = "".join(f"{kind}_temp_path {home}/{kind};" for kind in kinds)
+    whole = f"pid {home}/nginx.pid; events {{}} http {{ access_log off; {paths}\n{lines} }}"
+    (home / "nginx.conf").write_text(whole)
+    directives = "daemon off; user root;" if os.geteuid() == 0 else "daemon off;"
+    command = [require("nginx"), "-e", "stderr", "-c", str(home / "nginx.conf"), "-g", directives]
+    daemon = Daemon(command, home / "nginx.log")
+    try:
+        daemon.wait_until(lambda: accepts_connections(port), timeout_s=30)
+        yield
     finally:
         daemon.kill()
 
@@ -67,6 +87,23 @@ class Browser:
     def press(self, *keys):
         for key in keys:
             self.driver.switch_to.active_element.send_keys(key)
+
+    def update(self):
+        """Have the page refresh itself now, as it does every few seconds."""
+        self.driver.execute_async_script("update().finally(arguments[0])")
+
+    def all_cookies(self):
+        return self.driver.execute_cdp_cmd("Storage.getCookies", {})["cookies"]
+
+    @contextmanager
+    def second_tab(self):
+        first = self.driver.current_window_handle
+        self.driver.switch_to.new_window("tab")
+        try:
+            yield
+        finally:
+            self.driver.close()
+            self.driver.switch_to.window(first)
 
     def reset(self, width=1280):
         self.open("about:blank")

@@ -3,16 +3,21 @@
 import itertools
 import json
 import time
+from types import SimpleNamespace
 
 from app.activity.store import ActivityStore
-from app.activity.summary import Selection, row_as_json
-from workers.telemetry.activity.format import DAY_MS, ActivityKey, Counts, LastRefusal
+from app.config import ConsoleSettings
+from app.console.attention import Attention
+from app.console.export import json_rows
+from workers.telemetry.activity.format import DAY_MS, ActivityKey, Counts, LastRefusal, alive_record
 from workers.telemetry.activity.totals import Totals
 from workers.topics.reader import KafkaRecord
 
 HOUR_MS = 3_600_000
+SECRET = "the-secret"
 MARKUP = '"><img src=x onerror=alert(1)><script>document.title="run"</script>'
 FORMULA = '=HYPERLINK("http://127.0.0.1/"&A1)'
+LONG_TOPIC = "android_phone_relative_location"
 # WebDriver's names for these keys.
 ENTER, DOWN, TAB = "\ue007", "\ue015", "\ue004"
 
@@ -43,6 +48,11 @@ def parts_of(increments):
     return written(totals)
 
 
+def alive(*, rehearsal=False):
+    """What a running gateway writes. Without it, time stands still at the last activity."""
+    return alive_record(rehearsal, int(time.time() * 1000))
+
+
 def load(records, store=None):
     store, offsets = store or ActivityStore(), itertools.count()
     if page := [KafkaRecord(0, next(offsets), key, value) for key, value in records]:
@@ -52,8 +62,13 @@ def load(records, store=None):
 
 
 def rows_in(store, *, rehearsal=False):
-    participants = store.participants(Selection(silent_before_ms=0, is_rehearsal=rehearsal))
-    return [row_as_json(each.name, line) for each in participants for line in store.rows(each)]
+    """The rows of `status --json` for this activity, with no roster, blocks or quarantine."""
+    others = {"errors": {}, "blocks": {}, "quarantine": {}, "roster": None}
+    settings = SimpleNamespace(console=ConsoleSettings())
+    caches = SimpleNamespace(activity=store, settings=settings, **others)
+    attention = Attention(caches, 24 * HOUR_MS, is_rehearsal=rehearsal)
+    everybody = [each for project in attention.projects for each in attention.assess(project)]
+    return [row for each in everybody for row in json_rows(attention, each)]
 
 
 def pick(rows, *members):

@@ -1,19 +1,21 @@
 """The console in Chromium, over a real gateway."""
 
 import csv
+import os
+import signal
 from urllib.parse import urlencode
 
 import pytest
 
 from tests.console.running import running_console
-from tests.console.support import DOWN, ENTER, FORMULA, MARKUP, TAB
+from tests.console.support import DOWN, ENTER, FORMULA, LONG_TOPIC, MARKUP, TAB
 from tests.ops.operator import Operator
-from tests.support.gateway import wait_for
+from tests.support.gateway import descendants, thread_count, wait_for
 
 
 @pytest.fixture(scope="module")
-def console(study, tmp_path_factory):
-    config = Operator(tmp_path_factory.mktemp("console"), study).config
+def console(live_study, tmp_path_factory):
+    config = Operator(tmp_path_factory.mktemp("console"), live_study).config
     with running_console(config, "--port", "0") as console:
         yield console
 
@@ -38,18 +40,78 @@ def test_only_the_link_opens_it_and_the_secret_leaves_the_address(browser, conso
     assert browser.driver.execute_script("return document.cookie") == ""
 
 
-def test_a_project_has_the_stuck_and_the_silent_first(browser, visit):
+def test_a_project_opens_on_the_call_list(browser, visit):
     visit("/project", project="radar")
 
-    assert browser.texts("[data-row]") == ["zoe", "ben", MARKUP, FORMULA, "ana"]
-    assert browser.texts(".row .badge") == ["Stuck", "Silent", *["Sending"] * 3]
-    assert browser.texts(".tiles strong") == ["5", "1", "1", "3"]
-    assert len(browser.texts(".row.silent .heat i")) == 30
-    assert browser.find(".row.silent .l4").get_attribute("title").endswith(": 9 records")
-    browser.find(".tiles .silent").click()
+    assert browser.texts("[data-row]") == ["zoe", "ana", MARKUP, "ben"]
+    assert browser.texts(".row .badge") == ["Refused", "In quarantine", "Wrong clock", "Stopped"]
+    assert browser.texts(".row.stopped .why") == [
+        f"Stopped s-1: {LONG_TOPIC} Last measured 3 days ago"
+    ]
+    assert browser.texts(".tiles strong") == ["4", "2", "1", "7"]
+    assert len(browser.texts(".row.stopped .heat i")) == 30
+    assert "9 dated by arrival" in browser.find(".row.stopped .l4.arrival").get_attribute("title")
+    browser.find(".tiles a:nth-child(3)").click()
+    browser.wait_for(".row .badge", ["Blocked"])
+    browser.find(".badges .stopped").click()
     browser.wait_for("[data-row]", ["ben"])
     browser.find(".row .heat i").click()
     browser.wait_for("h1", ["ben"])
+
+
+def test_the_heat_map_can_be_narrowed_to_one_topic(browser, visit):
+    visit("/project", project="radar")
+    assert len(browser.texts(".heat .l4")) == 5
+
+    browser.find("[name=topic]").send_keys(LONG_TOPIC)
+
+    browser.wait_for(".heat .l4", [""] * 3)
+
+
+def test_the_second_view_groups_by_cause_and_leads_to_the_participant(browser, visit):
+    visit("/project", project="radar")
+
+    browser.find(".title .segments a:last-child").click()
+
+    browser.wait_for(
+        "h2", ["Login no longer valid: 1 participant", "Records in quarantine: 1 participant"]
+    )
+    browser.find(".quarantined [data-row]").click()
+    browser.wait_for("h1", ["ana"])
+
+
+def test_a_page_keeps_its_focus_and_open_table_as_it_updates(browser, visit):
+    visit("/participant", project="radar", user="zoe")
+    browser.find("#numbers summary").send_keys(ENTER)
+    browser.driver.execute_script("document.querySelector('h1').textContent = 'outdated'")
+
+    browser.update()
+
+    assert browser.texts("h1") == ["zoe"]
+    assert browser.texts("details[open] > :focus") == ["Day by day, in numbers"]
+
+
+def test_a_page_says_when_the_console_hangs_and_recovers(browser, visit, console):
+    visit("/project", project="radar")
+    (worker,) = [pid for pid in descendants(console.daemon.pid) if thread_count(pid) > 4]
+
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        wait_for(lambda: browser.texts(".stale"), "the notice", 25)
+    finally:
+        os.kill(worker, signal.SIGCONT)
+
+    browser.update()
+    browser.wait_for(".stale", [])
+
+
+def test_on_a_narrow_screen_a_topics_name_has_a_whole_line(browser, visit):
+    browser.reset(320)
+    visit("/participant", project="radar", user="ben")
+
+    lines = "return document.querySelector('[role=rowheader] bdi').getClientRects().length"
+    assert browser.texts("[role=rowheader]") == [LONG_TOPIC]
+    assert browser.driver.execute_script(lines) == 1
 
 
 def test_search_and_a_participant_can_be_reached_by_keyboard(browser, visit):
@@ -64,14 +126,11 @@ def test_search_and_a_participant_can_be_reached_by_keyboard(browser, visit):
     browser.wait_for(".problem h2", ["Login no longer valid"])
     assert browser.texts(".problem dt")[:2] == ["Why", "What to do"]
     assert "The token has expired" in browser.find(".problem code").text
-    assert browser.texts(".source") == ["s-1"]
+    assert browser.texts(".source") == ["Device not known", "s-1"]
 
 
 def test_a_participants_quarantine_is_shown_without_its_values(browser, visit):
-    wait_for(
-        lambda: visit("/participant", project="radar", user="ana") or browser.texts(".list li"),
-        "it",
-    )
+    visit("/participant", project="radar", user="ana")
 
     (entry,) = browser.texts(".list li")
     assert entry.startswith("2 records of topic_") and "value.time" in entry
@@ -79,9 +138,9 @@ def test_a_participants_quarantine_is_shown_without_its_values(browser, visit):
 
 
 def test_a_block_is_shown_with_its_reason(browser, visit):
-    wait_for(lambda: visit("/participant", project="radar", user="ben") or browser.texts("q"), "it")
+    visit("/participant", project="radar", user="lea")
 
-    assert browser.texts(".problem h2")[0] == "This participant has a block"
+    assert browser.texts(".problem h2") == ["This participant has a block"]
     assert browser.texts("q") == [f"Lost {MARKUP}"]
 
 
@@ -104,24 +163,49 @@ def test_every_view_fits_keeps_markup_as_text_and_loads_only_its_own(
         ("/project", {"project": "radar", "days": 90}),
         ("/project", {"project": "radar", "search": MARKUP}),
         ("/project", {"project": MARKUP}),
+        ("/problems", {"project": MARKUP}),
         ("/participant", {"project": "radar", "user": MARKUP}),
     ]:
         visit(path, **parameters)
         run = browser.driver.execute_script
         assert MARKUP in browser.texts("bdi") and browser.texts("main img, main script") == []
-        assert run("return document.documentElement.scrollWidth") <= width
+        assert run("return document.documentElement.scrollWidth") <= run(
+            "return document.documentElement.clientWidth"
+        )
         loaded = run("return performance.getEntriesByType('resource').map(each => each.name)")
         assert loaded and all(url.startswith(f"{console.url}/") for url in loaded)
         assert browser.driver.get_log("browser") == []
 
 
-def test_the_export_keeps_a_formula_as_text(browser, visit, downloads):
-    visit("/project", project="radar")
+def downloaded(path):
+    wait_for(path.exists, "the download")
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return list(csv.DictReader(file))
 
-    browser.find("[download]").click()
 
-    wait_for((downloads / "radar.csv").exists, "the download")
-    with (downloads / "radar.csv").open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
-    assert [row["user"] for row in rows] == ["zoe", "ben", MARKUP, f"'{FORMULA}", "ana"]
-    assert (rows[0]["check"], rows[1]["records"], len(rows[0])) == ("token_rejected", "9", 41)
+def test_the_export_has_the_reasons_and_keeps_a_formula_as_text(browser, visit, downloads):
+    visit("/project", project="radar", show="all")
+
+    browser.find("#export").click()
+
+    assert [(row["user"], row["attention"]) for row in downloaded(downloads / "radar.csv")] == [
+        ("zoe", "refused"),
+        ("ana", "quarantined"),
+        (MARKUP, "wrong_clock"),
+        ("ben", "stopped"),
+        (f"'{FORMULA}", ""),
+        ("José", ""),
+        ("lea", ""),
+    ]
+
+
+def test_an_export_follows_a_search_that_was_just_typed(browser, visit, downloads):
+    visit("/project", project="radar", days=14)
+
+    browser.driver.execute_script(
+        "document.getElementById('search').value = 'jose';"
+        "document.getElementById('export-days').click()"
+    )
+
+    rows = downloaded(downloads / "radar-search-days.csv")
+    assert [(row["user"], row["records"]) for row in rows] == [("José", "0")] * 13 + [("José", "1")]

@@ -52,10 +52,10 @@ def realm(keycloak, url):
 
 
 @pytest.fixture(scope="module")
-def console(study, realm, url, tmp_path_factory):
+def console(live_study, realm, url, tmp_path_factory):
     oidc = {"issuer": realm.issuer, "clientId": "console", "clientSecret": "the-secret"}
     section = {"address": url.split("/")[2], "url": url, "oidc": oidc}
-    config = Operator(tmp_path_factory.mktemp("login"), study | {"console": section}).config
+    config = Operator(tmp_path_factory.mktemp("login"), live_study | {"console": section}).config
     with running_console(config) as console:
         yield console
 
@@ -78,6 +78,33 @@ def test_staff_land_where_they_asked_and_see_only_their_projects(browser, consol
     wait_for(lambda: "/logout?" in browser.driver.current_url, "Keycloak's logout")
     browser.open(f"{console.url}/")
     assert browser.find("#password").is_displayed()
+
+
+def test_a_logout_after_the_sessions_end_still_ends_keycloaks(browser, console):
+    log_in(browser, f"{console.url}/", "rita")
+    (cookie,) = (each for each in browser.driver.get_cookies() if "sluicegate" in each["name"])
+    browser.driver.delete_cookie(cookie["name"])
+
+    browser.find(".account button").click()
+
+    wait_for(lambda: browser.texts("#kc-logout"), "Keycloak's question")
+    browser.find("#kc-logout").click()
+    wait_for(lambda: "You are logged out" in browser.driver.page_source, "Keycloak's logout")
+    browser.open(f"{console.url}/")
+    assert browser.find("#password").is_displayed()
+
+
+def test_two_bookmarks_and_the_back_button_leave_one_logged_in(browser, console):
+    browser.open(f"{console.url}/participant?project=radar&user=zoe")
+    with browser.second_tab():
+        log_in(browser, f"{console.url}/participant?project=radar&user=ana", "rita")
+        assert browser.texts("h1") == ["ana"]
+        browser.driver.back()
+        browser.wait_for(".account span", ["rita Test"])
+
+    browser.driver.refresh()
+
+    browser.wait_for("h1", ["zoe"])
 
 
 @pytest.mark.parametrize("name", ["otto", "ana"], ids=["other staff", "participant"])

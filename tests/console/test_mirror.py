@@ -2,19 +2,18 @@
 
 import gzip
 import json
-import os
 from contextlib import contextmanager
 
 import pytest
 import requests
 import yaml
 
+from tests.console.running import nginx_with
 from tests.console.support import pick, status_rows
 from tests.ops.operator import Operator
-from tests.support.daemon import Daemon, accepts_connections, unused_port
+from tests.support.daemon import unused_port
 from tests.support.gateway import ROOT, Gateway
 from tests.support.site import key, pulse
-from tests.support.tools import require
 
 SHIPPED = ROOT / "docker" / "mirror"
 
@@ -29,18 +28,8 @@ def nginx(home, old_port, rehearsal_port):
     }.items():
         assert shipped in text
         text = text.replace(shipped, local)
-    kinds = ("client_body", "proxy", "fastcgi", "scgi", "uwsgi")
-    paths = "".join(f"{kind}_temp_path {home}/{kind};" for kind in kinds)
-    whole = f"pid {home}/nginx.pid; events {{}} http {{ access_log off; {paths}\n{text} }}"
-    (home / "nginx.conf").write_text(whole)
-    directives = "daemon off; user root;" if os.geteuid() == 0 else "daemon off;"
-    command = [require("nginx"), "-e", "stderr", "-c", str(home / "nginx.conf"), "-g", directives]
-    daemon = Daemon(command, home / "nginx.log")
-    try:
-        daemon.wait_until(lambda: accepts_connections(port), timeout_s=30)
+    with nginx_with(home, port, text):
         yield f"http://127.0.0.1:{port}/kafka"
-    finally:
-        daemon.kill()
 
 
 @pytest.mark.external

@@ -13,11 +13,18 @@ from contextlib import ExitStack, closing, suppress
 from datetime import datetime
 
 import pytest
+import requests
+import yaml
 from confluent_kafka import OFFSET_END, TopicPartition
 
+from tests.console.running import running_console
 from tests.console.support import event, pick, status_rows
+from tests.ops.operator import Operator, scram_logins
 from tests.proxy.caller import CLIENT
-from tests.support.gateway import Gateway, wait_for
+from tests.quarantine.stock import LimitedSite
+from tests.support.gateway import Gateway, descendants, is_running, thread_count, wait_for
+from tests.support.kafka_security import Account
+from tests.support.portal import Portal
 from tests.support.site import Site, key, pulse
 from workers.telemetry.activity import recorder
 from workers.telemetry.pipe import PipeReader, PipeWriter, socket_pair
@@ -167,3 +174,38 @@ def test_erased_and_expired_bytes_leave_the_disk_of_an_idle_gateway(
     request.getfixturevalue("count")
     wait_for(lambda: on_disk() == {"kept"}, "compaction", 90)
     assert pick(status_rows(operator, "--user", names["kept"]), "records") == [(2,)]
+
+
+def test_a_console_takes_a_new_kafka_password_from_its_file_and_keeps_its_link(
+    own_site, record, tmp_path
+):
+    record(event("ana", records=1, project="rotation"))
+    security = own_site.broker.security
+    wrong = Account(security.writer.username, "the-old-password")
+    logins = scram_logins(security, producer=wrong, admin=wrong)
+    config = Operator(tmp_path, own_site.gateway_file(kafka=logins)).config
+    with running_console(config, "--port", "0", wait_s=0) as console, requests.Session() as browser:
+        wait_for(lambda: "Waiting for Kafka" in browser.get(console.link).text, "the notice", 60)
+
+        config.write_text(yaml.safe_dump(own_site.gateway_file(kafka=scram_logins(security))))
+
+        page = f"{console.url}/participant?project=rotation&user=ana"
+        wait_for(lambda: browser.get(page).ok, "the page", 60)
+        (worker,) = [pid for pid in descendants(console.daemon.pid) if thread_count(pid) > 4]
+        console.daemon.send_signal(signal.SIGHUP)
+        wait_for(lambda: not is_running(worker), "the reload", 60)
+        wait_for(lambda: browser.get(page).ok, "the page after a reload", 60)
+
+
+def test_the_roster_outlasts_the_portal_on_the_rights_of_radars_account(own_site, tmp_path):
+    with Portal() as portal:
+        portal.enrol("unpaired", project="roster")
+        stock = LimitedSite(own_site.broker, own_site.registry, own_site.issuer)
+        stock.grant()
+        content = stock.gateway_file(console={"portal": portal.section()})
+        operator = Operator(tmp_path, content)
+        assert pick(status_rows(operator, "--project", "roster"), "user") == [("unpaired",)]
+
+    (row,) = status_rows(operator, "--project", "roster")
+
+    assert row["user"] == "unpaired" and "so the roster of" in row["warnings"][-1]

@@ -15,7 +15,7 @@ from tests.support.site import key, pulse
 
 
 @pytest.fixture
-def study(record):
+def activity(record):
     record(
         event("ana", 1, records=1200),
         event("ben", 50, records=7),
@@ -26,18 +26,19 @@ def study(record):
     )
 
 
-def test_the_table_puts_the_stuck_and_the_silent_first_and_says_why(operator, study):
+def test_the_table_puts_each_projects_calls_first_and_says_why(operator, activity):
     real, rehearsal = operator.run("status").stdout.split("Rehearsal: nothing below was stored.")
 
     rows = [line.split() for line in real.splitlines()[1:5]]
     assert [(row[0], row[2]) for row in rows] == [
-        ("stuck", "cem"),
-        ("silent", "ben"),
         ("sending", "dia"),
+        ("stuck", "cem"),
         ("sending", "ana"),
+        ("silent", "ben"),
     ]
-    assert "pulse: invalid_record at records[0].value.time" in real and "1,200" in real
+    assert "Refused: s-1: pulse: Data does not fit its format" in real and "1,200" in real
     assert explain("invalid_record").cause[:40] in real
+    assert "invalid_record at records[0].value.time" in operator.run("status", "--stuck").stdout
     assert "eve" in rehearsal and "eve" not in real.split()
 
 
@@ -50,11 +51,12 @@ def test_the_table_puts_the_stuck_and_the_silent_first_and_says_why(operator, st
         (["--silent", "24h"], [("ben", "steps")]),
         (["--silent", "3 D"], []),
         (["--silent", "2d", "--stuck"], [("ben", "steps"), ("cem", "pulse")]),
+        (["--attention"], [("cem", "pulse"), ("cem", "steps")]),
         (["--rehearsal"], [("eve", "steps")]),
     ],
     ids=str,
 )
-def test_options_choose_the_lines(operator, study, options, expected):
+def test_options_choose_the_lines(operator, activity, options, expected):
     assert pick(status_rows(operator, *options), "user", "topic") == expected
     table = operator.run("status", *options).stdout
     assert all(user in table for user, _ in expected) and "ana" not in table.split()

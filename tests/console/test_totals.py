@@ -4,12 +4,12 @@ import random
 import time
 import tracemalloc
 from collections import Counter
+from pathlib import Path
 
 import pytest
 from msgspec import msgpack
 
-from app.activity.summary import Selection
-from tests.console.support import HOUR_MS, event, load, parts_of, pick, rows_in, written
+from tests.console.support import alive, event, load, parts_of, pick, rows_in, written
 from workers.telemetry.activity.format import totals_value
 from workers.telemetry.activity.recorder import expired_keys
 from workers.telemetry.activity.totals import Totals
@@ -101,9 +101,11 @@ def test_records_in_other_formats_are_counted_and_left_out():
         totals_value(whose, 1, msgpack.encode({"s": {"t": [2**63 - 1]}})),
     ]
 
-    store = load([*((b"k", value) for value in others), *parts_of([event("ben", records=1)])])
+    store = load(
+        [*zip(b"a b c d".split(), others, strict=True), *parts_of([event("ben", records=1)])]
+    )
 
-    assert store.unreadable == 4 and pick(rows_in(store), "user") == [("ben",)]
+    assert len(store.unreadable) == 4 and pick(rows_in(store), "user") == [("ben",)]
 
 
 def refused(hours_ago, **more):
@@ -131,11 +133,49 @@ STATES = {
 
 @pytest.mark.parametrize(("events", "state"), STATES.values(), ids=STATES)
 def test_who_is_stuck_and_who_is_silent(events, state):
-    store, day_ago_ms = load(parts_of(events)), int(time.time() * 1000) - 24 * HOUR_MS
+    rows = rows_in(load([*parts_of(events), alive()]))
 
-    (ana,) = store.participants(
-        Selection(silent_before_ms=day_ago_ms, project="radar", states=[state])
+    states = {row["state"] for row in rows if row["project"] == "radar"}
+    assert state == next(each for each in ("stuck", "silent", "sending") if each in states)
+
+
+def test_the_sum_stays_exact_as_todays_totals_change_and_days_pass(monkeypatch):
+    totals, store, real_ns = Totals(), None, time.time_ns()
+    # One count reaches the topic late, as from a gateway that was cut off.
+    for hours_ago, late_hours in (
+        (96, 0),
+        (95, 0),
+        (72, 0),
+        (48, 0),
+        (48, 32),
+        (1, 0),
+        (0, 0),
+        (0, 0),
+    ):
+        totals.add([event("ana", hours_ago + late_hours, records=1)])
+        now_ns = real_ns - hours_ago * 36 * 10**11
+        monkeypatch.setattr(time, "time_ns", lambda now_ns=now_ns: now_ns)
+        store = load(written(totals), store)
+
+    (row,) = rows_in(store)
+    assert row["records"] == sum(row["measured_days"].values()) == 8
+
+
+def test_what_version_0_2_recorded_opens_whole_and_is_dated_by_arrival(monkeypatch):
+    value = bytes.fromhex((Path(__file__).parent / "written_by_0.2.hex").read_text())
+    monkeypatch.setattr(time, "time_ns", lambda: (20800 * 86400 + 7200) * 10**9)
+
+    rows = {row["topic"]: row for row in rows_in(load([(b"key", value)]))}
+
+    assert pick(rows.values(), "topic", "records", "quarantined", "refusals", "stuck") == [
+        ("light", 0, 0, 1, True),
+        ("pulse", 7, 0, 0, False),
+        ("steps", 120, 3, 2, False),
+    ]
+    steps = rows["steps"]
+    assert (steps["measured_days"], steps["dated_by_arrival"]) == ({"2026-12-13": 120}, 120)
+    assert (steps["last_measured"], steps["last_stored"][-9:]) == (
+        "2026-12-13T01:00:00Z",
+        "01:00:01Z",
     )
-
-    assert ana.state(day_ago_ms) == state
-    assert sum(project.stuck for project in store.projects(None, 0)) == (state == "stuck")
+    assert steps["last_refusal"]["path"] == "records[0].value.time"

@@ -2,8 +2,8 @@
 
 import csv
 import io
-import time
-from types import SimpleNamespace
+import json
+import logging
 
 import pytest
 import requests
@@ -11,30 +11,37 @@ import requests
 from app.activity.store import ActivityStore
 from app.blocks.format import Block
 from app.config import ConfigError
+from app.console.caches import LocalCaches
 from app.console.web import create_console
 from app.demo.issuer import Issuer
 from tests.console.running import running_console
-from tests.console.support import event, load, parts_of
+from tests.console.support import SECRET, alive, event, load, parts_of
 from tests.proxy.caller import CLIENT, PROJECT_ADMIN, SYSTEM_ADMIN
 from tests.support.gateway import wait_for
 
-SECRET = "the-secret"
+PORTAL = {"url": "https://a.example/portal", "clientId": "c", "clientSecret": "hunter2"}
+OIDC = {"issuer": "https://login.example", "clientId": "c", "clientSecret": "hunter2"}
 PAGES = ["/", "/project?project=radar", "/project.csv?project=radar", "/api/status"]
-PAGES += ["/participant?project=radar&user=ana"]
+PAGES += ["/participant?project=radar&user=ana", "/problems?project=radar"]
+PAGES += ["/days.csv?project=radar"]
 
 
 @pytest.fixture
-def caches():
+def caches(own_site, record, tmp_path):
     events = [event("ana", records=1), event("olga", records=1, project="other")]
-    store = load(parts_of([*events, event("nobody's", records=1, project="")]))
-    return SimpleNamespace(activity=store, is_loaded=True, blocks={}, quarantine=None, errors={})
+    record(*events, event("nobody's", records=1, project=""))
+    caches = LocalCaches(own_site.settings(tmp_path))
+    caches.read_once()
+    return caches
 
 
 @pytest.fixture
-def make(settings_with, caches):
-    return lambda **console: create_console(
-        settings_with(console=console), caches, secret=SECRET
-    ).test_client()
+def make(own_site, caches, tmp_path):
+    def make(**console):
+        caches.settings = own_site.settings(tmp_path, console=console)
+        return create_console(caches, secret=SECRET, cookie_key=b"key").test_client()
+
+    return make
 
 
 @pytest.fixture
@@ -42,6 +49,10 @@ def visitor(make):
     visitor = make()
     assert visitor.get(f"/?secret={SECRET}").status_code == 200
     return visitor
+
+
+def read_csv(reply):
+    return list(csv.DictReader(io.StringIO(reply.data.decode("utf-8-sig"), newline="")))
 
 
 @pytest.mark.parametrize("path", PAGES)
@@ -64,7 +75,8 @@ def test_only_known_host_names_are_served(make):
 
     hosts = ["study.example", "localhost:1", "[::1]:1", "rebound.example", "0.0.0.0:8091", "["]
     assert [get(host).status_code for host in hosts] == [200] * 3 + [400] * 3
-    assert get("pod.example", "/console/health").json == {"loaded": True}
+    for probe in ("/health", "/console/health"):
+        assert get("pod.example", probe).json == {"loaded": True}
     cookie = get("study.example").headers["Set-Cookie"]
     assert all(part in cookie for part in ("Secure", "HttpOnly", "SameSite=Lax", "Path=/console"))
     assert SECRET not in cookie
@@ -76,7 +88,7 @@ def test_only_known_host_names_are_served(make):
         (PROJECT_ADMIN, ["ana"]),
         (SYSTEM_ADMIN, ["nobody's", "olga", "ana"]),
         ({"sub": "ana"}, []),
-        (CLIENT, []),
+        (CLIENT, ["nobody's", "olga", "ana"]),
     ],
     ids=["staff", "system admin", "participant", "client"],
 )
@@ -95,24 +107,66 @@ def test_bad_and_blocked_tokens_are_refused(make, site, caches):
     assert status(site.issuer.token(**PROJECT_ADMIN, exp=1)) == 401
     assert [status(staff, f"/api/status?project={p}") for p in ("other", "none", "")] == [403] * 3
     assert (status(staff), status(SECRET)) == (200, 200)
+    assert status(site.issuer.token(**CLIENT, scope=["MEASUREMENT.CREATE"])) == 403
     caches.blocks = {("user", "anna"): Block("user", "anna", "Left")}
     assert status(staff) == 403
 
 
-def test_pages_hold_everybody_once(visitor, caches):
-    load(parts_of(event(f"u{n:03}", records=1, project="big") for n in range(250)), caches.activity)
-    users, path = [], "/api/status?project=big"
+def test_pages_hold_everybody_once_while_states_change(visitor, caches):
+    def everybody(*more):
+        events = (event(f"u{n:03}", 30 * (n % 2), records=1, project="big") for n in range(250))
+        return load([*parts_of([*events, *more]), alive()])
 
-    while path:
-        reply = visitor.get(path).json
-        users, path = users + [row["user"] for row in reply["rows"]], reply["next"]
+    caches.activity, users = everybody(), []
+    url = "/api/status?state=silent&state=sending&state=stuck"
+
+    while url:
+        reply = visitor.get(url).json
+        users, url = users + [row["user"] for row in reply["rows"]], reply["next"]
+        assert url is None or url.startswith("http://localhost/api/status?")
+        caches.activity = everybody(event("u240", check="forbidden", project="big"))
 
     assert users == [f"u{n:03}" for n in range(250)]
-    last_page = visitor.get("/project?project=big&page=9").text
-    assert "u249" in last_page and "u199" not in last_page and "Page 3 of 3" in last_page
+    last_page = visitor.get("/project?project=big&show=all&page=9").text
+    assert "u249" in last_page and "u198" not in last_page and "Page 3 of 3" in last_page
 
 
-@pytest.mark.parametrize("parameter", ["days=0", "days=91", "page=x", "silent=24", "state=odd"])
+def test_a_search_ignores_accents_and_the_chosen_group(visitor, caches):
+    caches.activity = load(parts_of([event("José", records=1), event("ana", check="forbidden")]))
+
+    for group in ("", "&show=call", "&state=stuck"):
+        page = visitor.get(f"/project?project=radar&search=JOSE{group}").text
+        assert "José" in page and "user=ana" not in page
+
+
+def test_the_totals_of_the_export_and_of_the_page_name_the_same_period(visitor, caches):
+    caches.activity = load(parts_of(event("ana", 24 * days, records=days) for days in (40, 2)))
+
+    (row,) = read_csv(visitor.get("/project.csv?project=radar"))
+    page = visitor.get("/participant?project=radar&user=ana").text
+
+    days = [name for name in row if name[0].isdigit()]
+    assert (row["records"], row["from"], row["to"], len(days)) == ("2", days[0], days[-1], 30)
+    assert "In the last 30 days: 2 records" in page
+
+
+def test_views_and_exports_are_logged_with_their_reader_and_without_the_secret(make, site, caplog):
+    caplog.set_level(logging.INFO)
+    visitor = make()
+    visitor.get(f"/days.csv?project=radar&search=a%0Ab&secret={SECRET}")
+    visitor.get("/api/status?project=other", headers=site.headers(**PROJECT_ADMIN))
+
+    lines = [json.loads(text[7:]) for text in caplog.messages if text.startswith("access ")]
+    assert [(each["reader"], each["path"], each["query"], each["status"]) for each in lines] == [
+        (None, "/days.csv", {"project": "radar", "search": "a\nb"}, 200),
+        ("anna", "/api/status", {"project": "other"}, 403),
+    ]
+    assert SECRET not in caplog.text and len(caplog.text.splitlines()) == 2
+
+
+@pytest.mark.parametrize(
+    "parameter", ["days=0", "days=91", "silent=24", "state=odd", "show=x", "after=x"]
+)
 def test_a_bad_parameter_is_named(visitor, parameter):
     reply = visitor.get(f"/api/status?{parameter}")
 
@@ -120,29 +174,50 @@ def test_a_bad_parameter_is_named(visitor, parameter):
 
 
 @pytest.mark.parametrize("id_", ["=1", "+1", "-1", "@a", " =1", "\t=1", "a;=1", "a\n=1", "\uff1d1"])
-def test_no_cell_of_the_export_begins_a_formula(visitor, caches, id_):
-    load(parts_of([event(id_, records=1, project=id_)]), caches.activity)
+@pytest.mark.parametrize("path", ["/project.csv", "/days.csv"])
+def test_no_cell_of_an_export_begins_a_formula(visitor, caches, path, id_):
+    caches.activity = load(parts_of([event(id_, records=1, project=id_)]))
 
-    reply = visitor.get("/project.csv", query_string={"project": id_})
+    (row,) = read_csv(visitor.get(path, query_string={"project": id_, "days": 1}))
 
-    (row,) = csv.DictReader(io.StringIO(reply.data.decode("utf-8-sig"), newline=""))
     assert row["project"] == row["user"] != id_ and row["user"].replace("'", "") == id_
     assert row["user"].rpartition(";")[2].rpartition("\n")[2].startswith("'")
 
 
-def test_loading_and_a_stale_copy_are_said(visitor, caches):
-    caches.activity.current_at_epoch_s = time.time() - 600
-    assert "out of date" in visitor.get("/").text
+def test_no_page_is_served_while_the_console_loads(visitor, caches):
+    caches.activity = ActivityStore()
 
-    vars(caches).update(activity=ActivityStore(), is_loaded=False, percent_loaded=42)
     for path in PAGES:
-        assert visitor.get(path).status_code == 503 and "42%" in visitor.get(path).text
+        assert visitor.get(path).status_code == 503 and "0%" in visitor.get(path).text
+
+
+@pytest.mark.parametrize(
+    ("section", "login"),
+    [
+        ({"portal": PORTAL}, None),
+        ({"portal": PORTAL, "url": "https://a.example"}, "portal"),
+        ({"portal": PORTAL | {"login": False}, "url": "https://a.example"}, None),
+        ({"portal": PORTAL | {"tokenUrl": "https://hydra"}, "url": "https://a.example"}, None),
+        ({"portal": PORTAL, "url": "https://a.example", "oidc": OIDC}, "oidc"),
+        ({"oidc": OIDC | {"issuer": "https://a.example/managementportal/"}}, "portal"),
+    ],
+)
+def test_which_login_the_settings_choose(settings_with, section, login):
+    console = settings_with(console=section).console
+
+    assert ("oidc" if console.oidc else "portal" if console.has_login else None) == login
+    assert "hunter2" not in repr(console)
 
 
 @pytest.mark.parametrize(
     ("section", "said"),
     [
-        ({"oidc": {"issuer": "https://login.example"}}, "needs both issuer and clientId"),
+        ({"oidc": {"issuer": "https://login.example"}}, "console.oidc also needs clientId"),
+        ({"portal": {"url": "https://a.example"}}, "also needs clientId and clientSecret"),
+        ({"expect": [{"topic": "a"}]}, r"console.expect\[0\] also needs within"),
+        ({"expect": [{"within": "7"}]}, "such as 24h, or else never"),
+        ({"expect": {"radar": "never"}}, "console.expect must be a list"),
+        ({"notify": [{"project": "a"}]}, "also needs url"),
         ({"address": "8091"}, "console.address must be host:port"),
         ({"url": "https://a.example/<b>"}, "console.url must have a path"),
     ],

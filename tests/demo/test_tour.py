@@ -6,9 +6,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections import Counter
 from contextlib import suppress
-from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
 import pytest
@@ -26,23 +24,18 @@ def is_running(pid):
     return False
 
 
-def simulated_states(output):
-    """Open the printed link, and wait until each phone that is not silent has posted today."""
+def simulated_reasons(output):
+    """Open the printed link, and return the call list once every phone's posts have arrived."""
     link = re.search(r"http\S+secret=\S+", output)[0]
     with requests.Session() as browser:
         wait_for(lambda: browser.get(link, timeout=30).ok, "the console", 60)
         assert "simulated study" in browser.get(link, timeout=30).text
-        began = datetime.now(UTC) - timedelta(minutes=5)
 
         def rows():
             return browser.get(link.replace("/project?", "/api/status?"), timeout=30).json()["rows"]
 
-        def has_posted(row):
-            times = [row["last_stored"], row["last_refusal"] and row["last_refusal"]["time"]]
-            return any(datetime.fromisoformat(each) > began for each in times if each)
-
-        wait_for(lambda: len({r["user"] for r in rows() if has_posted(r)}) == 11, "the phones", 60)
-        return {row["user"]: row["state"] for row in rows()}
+        wait_for(lambda: any(row["stuck"] for row in rows()), "the phones", 60)
+        return {(row["user"][-2:], reason) for row in rows() for reason in row["attention"]}
 
 
 @pytest.fixture
@@ -68,7 +61,7 @@ def test_the_curl_line_works_and_stopping_leaves_nothing(environment, tmp_path, 
         demo.wait_until(lambda: "until Ctrl-C" in demo.log.read_text(), timeout_s=60)
         (line,) = [line for line in demo.log.read_text().splitlines() if line.startswith("curl ")]
         pasted = subprocess.run(line, shell=True, capture_output=True, env=environment, timeout=60)
-        states = simulated_states(demo.log.read_text())
+        reasons = simulated_reasons(demo.log.read_text())
         family = descendants(demo.pid)
 
         if ending == "Ctrl-C":
@@ -88,7 +81,13 @@ def test_the_curl_line_works_and_stopping_leaves_nothing(environment, tmp_path, 
     finally:
         demo.kill()
     assert json.loads(pasted.stdout)["offsets"][0]["offset"] == 4
-    assert Counter(states.values()) == {"sending": 10, "stuck": 1, "silent": 1}
+    assert reasons == {
+        ("07", "refused"),
+        ("02", "quarantined"),
+        ("09", "wrong_clock"),
+        ("04", "stopped"),
+        ("12", "never_sent"),
+    }
     assert "Traceback" not in demo.log.read_text()
     assert not accepts_connections(port) and os.listdir(environment["TMPDIR"]) == []
 

@@ -12,7 +12,7 @@ from app.demo.broker import Broker
 from app.demo.registry import Registry
 from app.pool import command_config
 from app.quarantine.backlog import Backlog
-from tests.console.support import event, parts_of, pick, status_rows
+from tests.console.support import alive, event, parts_of, pick, status_rows
 from tests.ops.operator import SLUICEGATE, Operator
 from tests.proxy.caller import CLIENT
 from tests.quarantine.support import TEXT_TIME, fix, times, write_entries
@@ -269,7 +269,9 @@ def test_a_replay_leaves_silent_and_stuck_participants_as_they_are(operator, own
     own.broker.create_topic(ACTIVITY.name)
     named = {"project": "", "source": "s", "topic": topic.name}
     earlier = [event("ana", 72, records=1, **named), event("ben", 1, check="forbidden", **named)]
-    TopicWriter(command_config(own.settings(tmp_path)), ACTIVITY.name).write(parts_of(earlier))
+    TopicWriter(command_config(own.settings(tmp_path)), ACTIVITY.name).write(
+        [*parts_of(earlier), alive()]
+    )
     for user in ("ana", "ben"):
         write_entries(own.broker, QUARANTINE.name, topic, ["a", []], user)
     fix(own, topic)

@@ -13,6 +13,7 @@ GROUPS = (
         "tests/real/",
         "tests/tokens/test_keycloak.py",
         "tests/console/test_login.py",
+        "tests/console/test_portal_login.py",
         "tests/console/test_browser.py",
     ),
     (
