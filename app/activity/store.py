@@ -27,9 +27,10 @@ from workers.topics.reader import KafkaRecord
 from workers.topics.shared import SharedTopicError
 
 _SCHEMA = """
+PRAGMA page_size = 16384;
 PRAGMA journal_mode = OFF;
 PRAGMA secure_delete = ON;
-PRAGMA cache_size = -65536;
+PRAGMA cache_size = -16384;
 CREATE TABLE totals (
     key BLOB NOT NULL UNIQUE, participant INTEGER, day INTEGER, revision INTEGER, counts BLOB
 );

@@ -215,9 +215,9 @@ def _streams(rows: Rows) -> Iterator[Stream]:
 
 def _refusals(rows: Rows, all_projects: list[Rows]) -> tuple[Refused, ...]:
     found: dict[object, Refused] = {}
+    any_ms = max(last_success_ms(each, NONE, NONE, NONE) for each in all_projects)
     refused = [(s, t, row.last_refusal) for s, t, row in each_row(rows) if row.last_refusal]
     for source, topic, refusal in sorted(refused, key=lambda each: -each[2].time_ms):
-        any_ms = max(last_success_ms(each, NONE, NONE, refusal.check) for each in all_projects)
         # A refusal that came before the key was read has no source, so any project can end it.
         tables = all_projects if source == NONE else [rows]
         own_ms = max(last_success_ms(each, source, topic, refusal.check) for each in tables)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from itertools import repeat
 from typing import Any
 
-from app.activity.summary import Days, rows_by_topic
+from app.activity.summary import Days, Participant, rows_by_topic
 from app.console.attention import Assessment, Attention, reasons_of
 from app.console.wording import findings, iso_day, iso_time
 from workers.telemetry.activity.format import NONE, first_kept_day
@@ -81,15 +81,15 @@ def participants_csv(
 
 
 def days_csv(
-    attention: Attention, chosen: Iterable[Assessment], shown: range, only_topic: str | None
+    chosen: Iterable[Participant], shown: range, only_topic: str | None, warnings: list[str]
 ) -> Iterator[str]:
     """One line for each participant, topic and day, also where nothing came."""
     head = ["project", "user", "issuer", "topic", "day", "records", "dated_by_arrival"]
     yield _BOM + _cells([*head, "quarantined", "refusals", "warnings"]) + "\r\n"
-    end = _cells(["", " ".join(attention.warnings)]) + "\r\n"
+    end = _cells(["", " ".join(warnings)]) + "\r\n"
     dates = [(day, iso_day(day)) for day in shown]
-    for each in chosen:
-        name, topics, lines = each.who.name, rows_by_topic(each.who.rows()), []
+    for who in chosen:
+        name, topics, lines = who.name, rows_by_topic(who.rows()), []
         for topic in [only_topic] if only_topic else sorted(topics) or [NONE]:
             start = _cells([name.project, name.user, name.issuer, topic])
             days = Days.of(topics.get(topic, {}).values())

@@ -22,7 +22,7 @@ from flask import (
 from flask.typing import ResponseReturnValue
 from werkzeug.utils import secure_filename
 
-from app.activity.summary import Row, rows_by_topic
+from app.activity.summary import Participant, Row, rows_by_topic
 from app.config.console import duration_ms
 from app.console.access import Reader
 from app.console.attention import DEFAULT_SILENCE, REASONS, STATES, Assessment, Attention
@@ -138,14 +138,18 @@ def problems() -> str:
 def export() -> Response:
     query = _query(NONE)
     chosen = filter(query.has, query.everybody())
-    return _download(query, "", participants_csv(query.attention, chosen, query.shown))
+    return _download(query, "", "".join(participants_csv(query.attention, chosen, query.shown)))
 
 
 @bp.get("/days.csv")
 def export_days() -> Response:
-    query = _query(NONE)
-    chosen = filter(query.has, query.everybody())
-    return _download(query, "days", days_csv(query.attention, chosen, query.shown, query.topic))
+    query, latest = _query(NONE), caches().activity.participants
+    names = [each.who.name for each in query.everybody() if query.has(each)]
+    # This download can take long. Holding on to everybody's counts would double the memory, since
+    # they are replaced meanwhile, so each is looked up when its turn comes.
+    chosen = (latest.get(name) or Participant(name) for name in names)
+    lines = days_csv(chosen, query.shown, query.topic, query.attention.warnings)
+    return _download(query, "days", lines)
 
 
 @bp.get("/participant")
@@ -220,7 +224,7 @@ def _group_sizes(everybody: list[Assessment]) -> Counter[str]:
     return sizes
 
 
-def _download(query: Query, kind: str, lines: Iterator[str]) -> Response:
+def _download(query: Query, kind: str, lines: str | Iterator[str]) -> Response:
     """The file's name says whom it holds."""
     words = [secure_filename(query.project or "") or "participants"]
     words += ["rehearsal" * query.attention.is_rehearsal, query.show * (query.show != "all")]

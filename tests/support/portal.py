@@ -25,7 +25,7 @@ _LOGIN_FORM = '<form method="post"><input id="username" name="username"></form>'
 
 
 class Portal(Issuer):
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.client_id = "console"
         self.scopes = ["PROJECT.READ", "SUBJECT.READ", "SOURCETYPE.READ"]
@@ -44,7 +44,7 @@ class Portal(Issuer):
     def url(self):
         return super().url + BASE
 
-    def section(self, **more):
+    def section(self, **more: object) -> dict:
         return {"url": self.url, "clientId": "console", "clientSecret": self.client_secret} | more
 
     def add_project(self, name, organization="main", status="ONGOING"):
@@ -52,7 +52,9 @@ class Portal(Issuer):
         self.projects[name] = named | {"projectStatus": status, "groups": [], "sourceTypes": []}
         self.subjects.setdefault(name, [])
 
-    def enrol(self, user, *devices, project="radar", days_ago=60, status="ACTIVATED", moved=False):
+    def enrol(
+        self, user: str, *devices, project="radar", days_ago=60, status="ACTIVATED", moved=False
+    ):
         """A device is a source id that starts with the name of its type."""
         if project not in self.projects:
             self.add_project(project)

@@ -138,15 +138,10 @@ def last_success_ms(table: _AnyTable, source: str, topic: str, check: str) -> in
     That is one of the same source and topic, as far as the refusal names them. No post can succeed
     on a topic that does not exist, so there any topic counts.
     """
-    is_any_topic = topic == NONE or check == "unknown_topic"
-    times_ms = (
-        counts.success_ms
-        for each_source, topics in table.items()
-        if source in (NONE, each_source)
-        for each_topic, counts in topics.items()
-        if is_any_topic or each_topic == topic
-    )
-    return max(times_ms, default=0)
+    sources = table.values() if source == NONE else [table.get(source, {})]
+    if topic == NONE or check == "unknown_topic":
+        return max((row.success_ms for topics in sources for row in topics.values()), default=0)
+    return max((topics[topic].success_ms for topics in sources if topic in topics), default=0)
 
 
 def note_relapse(table: _AnyTable, source: str, topic: str, more: Counts) -> None:
