@@ -6,6 +6,7 @@ from itertools import pairwise, repeat
 from typing import NamedTuple, TypeAlias
 
 from msgspec import Struct, field, msgpack
+from zlib_ng import zlib_ng
 
 from app.errors import Reason
 from workers.telemetry.activity.format import (
@@ -114,8 +115,12 @@ class OddClock(Struct, frozen=True, gc=False):
     dated_ms: int
 
 
+def _packed(counts: object) -> bytes:
+    return zlib_ng.compress(encode(counts), 2)
+
+
 class Participant(Struct, frozen=True, gc=False):
-    """Every participant is kept in memory, so the counts stay encoded until they are needed."""
+    """Every participant is kept in memory, so the counts stay packed until they are needed."""
 
     name: Name
     #: When it last got a 200, or 0.
@@ -128,14 +133,14 @@ class Participant(Struct, frozen=True, gc=False):
     #: The refusals that go on, and of those that are over the last of each check. Latest first.
     refusals: tuple[Refused, ...] = ()
     odd_clocks: tuple[OddClock, ...] = ()
-    encoded_rows: bytes = encode({})
-    encoded_days: bytes = encode(Days.of(()))
+    packed_rows: bytes = _packed({})
+    packed_days: bytes = _packed([{}] * 4)
 
     def rows(self) -> Rows:
-        return decode_rows(self.encoded_rows)
+        return decode_rows(zlib_ng.decompress(self.packed_rows))
 
     def days(self) -> Days:
-        return Days(*_decode_days(self.encoded_days))
+        return Days(*_decode_days(zlib_ng.decompress(self.packed_days)))
 
 
 def each_row(rows: Rows) -> Iterator[tuple[str, str, Row]]:
@@ -185,9 +190,8 @@ def summarize(by_name: Mapping[Name, Rows]) -> Iterator[Participant]:
             tuple(_streams(rows)),
             _refusals(rows, list(by_name.values())),
             tuple(_odd_clocks(rows)),
-            # The encoder's result has spare capacity, which a copy does not.
-            bytes(memoryview(encode(rows))),
-            bytes(memoryview(encode(Days.of(listed)))),
+            _packed(rows),
+            _packed(Days.of(listed)),
         )
 
 

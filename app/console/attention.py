@@ -4,7 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, datetime
-from functools import cache, cached_property
+from functools import cache, partial
 from statistics import median_low
 from typing import Literal, TypeAlias, get_args
 
@@ -14,7 +14,7 @@ from app.activity.summary import OVER_AFTER_MS, Name, Participant, Row, Stream, 
 from app.config.console import NEVER
 from app.console.caches import LocalCaches
 from app.errors import Reason as Check
-from app.roster.format import Device, Subject
+from app.roster.format import Device, Roster, Subject
 from app.terminal import utc_text
 from workers.telemetry.activity.format import ALIVE_S, DAY_MS, NONE, LastRefusal
 
@@ -117,12 +117,13 @@ class Attention:
         self.quarantine = {} if is_rehearsal else caches.quarantine
         self.expected_within_ms = cache(caches.settings.console.expected_within_ms)
         self._has_client_block = any(kind == "client" for kind, _ in self.blocks)
-        self._usual_gaps = cache(self._find_usual_gaps)
-        self._study_start_ms = cache(self._find_study_start_ms)
         self._warn_of_the_rest()
+        self.projects = projects = self._everybody()
+        # These do not refer to `self`, since such a cycle would keep every count in memory.
+        self._usual_gaps = cache(lambda project: _usual_gaps(projects[project].values()))
+        self._study_start_ms = cache(partial(_study_start_ms, self.roster))
 
-    @cached_property
-    def projects(self) -> dict[str, dict[Name, Participant]]:
+    def _everybody(self) -> dict[str, dict[Name, Participant]]:
         """Everybody who has sent, has records in quarantine or is enrolled, by project."""
         found: dict[str, dict[Name, Participant]] = {}
         for who in list(self.caches.activity.participants.values()):
@@ -236,7 +237,7 @@ class Attention:
     def _never_sent(self, who: Participant, subject: Subject) -> Iterator[Concern]:
         if subject.enrolled_ms > self.as_of_ms:
             return
-        if not (subject.devices or who.sources):
+        if not (subject.devices or who.sources or self._within_ms(who, NONE, None) == NEVER):
             yield Concern("never_sent", NONE, NONE, subject.enrolled_ms)
         # A phone that was replaced often stays assigned, so one device of each kind is enough.
         heard = {subject.devices[source] for source in who.sources if source in subject.devices}
@@ -252,19 +253,6 @@ class Attention:
     def _gap_ms(self, who: Participant, stream: Stream) -> float:
         """A stream that has no rhythm yet takes that of its topic, so a loss on day 2 is found."""
         return DAY_MS * (stream.gap_days or self._usual_gaps(who.name.project)[stream.topic])
-
-    def _find_usual_gaps(self, project: str) -> dict[str, float]:
-        """Each topic's median gap in days. It is infinite unless half its streams have a rhythm."""
-        gaps: dict[str, list[float]] = {}
-        for who in self.projects[project].values():
-            for stream in who.streams:
-                gaps.setdefault(stream.topic, []).append(stream.gap_days or math.inf)
-        return {topic: median_low(each) for topic, each in gaps.items()}
-
-    def _find_study_start_ms(self, project: str) -> int:
-        enrolled = self.roster.projects.get(project) if self.roster else None
-        times_ms = [each.enrolled_ms for each in enrolled.subjects.values()] if enrolled else []
-        return min(filter(None, times_ms), default=_EARLIEST_STUDY_MS)
 
     def _known_until_ms(self) -> int:
         activity, known_ms = self.caches.activity, self.now_ms
@@ -299,6 +287,21 @@ class Attention:
             warn("The quarantine cannot be read, so records that wait there may be missing.")
         if self.caches.activity.unreadable:
             warn("Some activity is in a format that this version does not know, and is left out.")
+
+
+def _usual_gaps(participants: Iterable[Participant]) -> dict[str, float]:
+    """Each topic's median gap in days. It is infinite unless half its streams have a rhythm."""
+    gaps: dict[str, list[float]] = {}
+    for who in participants:
+        for stream in who.streams:
+            gaps.setdefault(stream.topic, []).append(stream.gap_days or math.inf)
+    return {topic: median_low(each) for topic, each in gaps.items()}
+
+
+def _study_start_ms(roster: Roster | None, project: str) -> int:
+    enrolled = roster.projects.get(project) if roster else None
+    times_ms = [each.enrolled_ms for each in enrolled.subjects.values()] if enrolled else []
+    return min(filter(None, times_ms), default=_EARLIEST_STUDY_MS)
 
 
 def _place_in_list(each: Assessment) -> tuple[int, str, str]:
