@@ -115,14 +115,14 @@ class ConsoleSettings(SettingsStruct, frozen=True):
         """Return the time of the first entry of `expect` that matches, if one does."""
         for each in self.expect:
             pairs = (project, each.project), (topic, each.topic), (device, each.device)
-            if all(matches(name, pattern) for name, pattern in pairs):
+            if all(matches(name.lower(), pattern.lower()) for name, pattern in pairs):
                 return each.within_ms
         return None
 
 
 def matches(name: str, pattern: str) -> bool:
-    """Only `*` and `?` are wildcards."""
-    return fnmatchcase(name, pattern.replace("[", "[[]"))
+    """Only `*` and `?` are wildcards. A no-break space, as pasted text has, is a space."""
+    return fnmatchcase(name, re.sub(r"\s", " ", pattern).replace("[", "[[]"))
 
 
 def read_console(section: Section, environ: Environ) -> ConsoleSettings:

@@ -107,7 +107,9 @@ def ago(time_ms: int, now_ms: int) -> str:
         return "just now"
     if minutes < 60:
         return f"{minutes} min ago"
-    return f"{minutes // 60} h ago" if minutes < 48 * 60 else f"{minutes // (24 * 60):,} days ago"
+    if (days := minutes // (24 * 60)) < 2:
+        return f"{minutes // 60} h ago"
+    return f"{days} days ago" if days < 2 * 365 else f"{days // 365} years ago"
 
 
 @lru_cache(maxsize=1024)

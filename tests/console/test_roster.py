@@ -48,7 +48,7 @@ def test_devices_that_bypass_the_gateway_can_be_set_to_never(study, portal):
     portal.enrol("ben", "fitbit-2")
     study.console["expect"] = [
         {"topic": "connect_fitbit_*", "within": "never"},
-        {"device": "Garmin *", "within": "never"},
+        {"device": "garmin\u00a0*", "within": "never"},
     ]
 
     assert [row["source"] for row in study.rows("--attention")] == ["watch-1"]
