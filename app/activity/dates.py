@@ -121,27 +121,29 @@ def add_dates(counts: Counts, times: list[float], now_ms: int) -> None:
     if not times:
         return
     times.sort()
-    if times[-1] > _MAX_SECONDS:
-        times = sorted(map(_as_seconds, times))
-    start = bisect_left(times, first_kept_day(now_ms) * _DAY_S)
-    end = bisect_right(times, (now_ms + MAX_AHEAD_MS) / 1000)
+    per_second = _units_per_second(times[-1])
+    if _units_per_second(times[0]) != per_second:
+        times, per_second = sorted(time / _units_per_second(time) for time in times), 1
+    per_day = _DAY_S * per_second
+    start = bisect_left(times, first_kept_day(now_ms) * per_day)
+    end = bisect_right(times, (now_ms + MAX_AHEAD_MS) / 1000 * per_second)
     counts.dated, counts.days = len(times), {}
-    counts.clock_ms = _as_ms(times[-1])
-    counts.newest_ms = _as_ms(times[end - 1]) if end else 0
+    counts.clock_ms = _as_ms(times[-1] / per_second)
+    counts.newest_ms = _as_ms(times[end - 1] / per_second) if end else 0
     while start < end:
-        day = int(times[start] // _DAY_S)
-        stop = bisect_left(times, (day + 1) * _DAY_S, start, end)
+        day = int(times[start] // per_day)
+        stop = bisect_left(times, (day + 1) * per_day, start + 1, end)
         counts.days[day], start = stop - start, stop
 
 
-def _as_seconds(time: float) -> float:
+def _units_per_second(time: float) -> int:
     """RADAR's schemas count seconds, but TicWatch's count milliseconds and Polar's nanoseconds."""
-    for units_in_a_second in (1, 1e3, 1e6, 1e9):
-        if time < _MAX_SECONDS * units_in_a_second:
-            return time / units_in_a_second
-    return _MAX_SECONDS
+    for per_second in (1, 10**3, 10**6):
+        if time < _MAX_SECONDS * per_second:
+            return per_second
+    return 10**9
 
 
 def _as_ms(time_s: float) -> int:
     """A time of 0 would mean never."""
-    return int(time_s * 1000) if time_s > 0.001 else 1
+    return int(min(time_s, _MAX_SECONDS) * 1000) if time_s > 0.001 else 1
