@@ -18,6 +18,8 @@ import requests
 import schemas
 from app.demo.stage import Stage
 from app.terminal import utc_text
+from workers.telemetry.activity.recorder import WRITE_EVERY_S
+from workers.telemetry.pipe import GATHER_S
 
 PROJECT = "simulated-sleep-study"
 
@@ -80,12 +82,14 @@ def simulated_study(scene: Stage) -> Iterator[None]:
     scene.issuer.subjects[PROJECT] = [_subject(*each) for each in enumerate(_PARTICIPANTS)]
     phones, stopped = _Phones(scene, ids), threading.Event()
     phones.send_backlogs()
+    phones.send_latest()
+    # Until the gateway has written its counts, the console would say that nobody has sent.
+    time.sleep(GATHER_S + WRITE_EVERY_S)
 
     def keep_posting() -> None:
-        while not stopped.is_set():
+        while not stopped.wait(_POST_EVERY_S):
             with suppress(requests.RequestException):
                 phones.send_latest()
-            stopped.wait(_POST_EVERY_S)
 
     threading.Thread(target=keep_posting, daemon=True).start()
     try:
@@ -112,8 +116,9 @@ class _Phones:
 
     def send_backlogs(self) -> None:
         # The gateway takes a moment to notice new topics.
-        deadline = time.monotonic() + 30
-        while not self._post(_PARTICIPANTS[0], list(_TOPICS)[-1], [0]):
+        deadline, url = time.monotonic() + 30, f"{self._scene.url}/topics/{list(_TOPICS)[-1]}"
+        headers = {"Authorization": f"Bearer {self._scene.issuer.token()}"}
+        while not self._session.get(url, headers=headers, timeout=30).ok:
             if time.monotonic() > deadline:
                 raise click.ClickException("The gateway does not take the simulated study's data.")
             time.sleep(0.2)
@@ -124,8 +129,6 @@ class _Phones:
                 counts = {d: max(1, int(records * shares[d])) for d in days if d % every == 0}
                 ages = [day + at / n for day, n in counts.items() for at in range(n)]
                 self._post(who, topic, [age for age in ages if not who.has("expired token", age)])
-                if topic == "watch_pulse" and who.has("watch in 1970"):
-                    self._post(who, topic, [0])
 
     def send_latest(self) -> None:
         for who in _PARTICIPANTS:
@@ -134,7 +137,7 @@ class _Phones:
 
     def _post(
         self, who: _Participant, topic: str, ages_days: list[float], *, is_expired: bool = False
-    ) -> bool:
+    ) -> None:
         """Send those of the records that the participant's fault lets them make."""
         scene, now, device = self._scene, time.time(), _TOPICS[topic][0]
         key = {"projectId": {"string": PROJECT}, "userId": who.user, "sourceId": who.source(device)}
@@ -149,7 +152,7 @@ class _Phones:
             if not (is_dead or who.has("withdrawn", age) or who.has("not paired", age)):
                 records.append({"key": key, "value": value})
         if not records:
-            return False
+            return
         token = scene.issuer.token(
             sub=who.user,
             roles=[f"{PROJECT}:ROLE_PARTICIPANT"],
@@ -159,4 +162,4 @@ class _Phones:
         ids = {"key_schema_id": scene.key_schema_id, "value_schema_id": self._schema_ids[topic]}
         headers = {"Authorization": f"Bearer {token}", "Content-Type": "application/json"}
         url, body = f"{scene.url}/topics/{topic}", json.dumps(ids | {"records": records})
-        return self._session.post(url, body, headers=headers, timeout=30).ok
+        self._session.post(url, body, headers=headers, timeout=30)

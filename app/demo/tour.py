@@ -51,9 +51,10 @@ def demo(once: bool, port: int) -> None:
         words = ["curl", f"{scene.url}/topics/{TOPIC}", "-H", f"Content-Type: {_CONTENT_TYPE}"]
         body = json.dumps(_batch(scene, "u-1", _PULSES[:1]), separators=(",", ":"))
         words += ["-H", f"Authorization: {authorization}", "-d", body, "--noproxy", "127.0.0.1"]
+        click.echo("\nA simulated study is sending its first month of data.")
         with suppress(KeyboardInterrupt), simulated_study(scene), running_console(scene) as link:
             click.echo(f"\nPost a record yourself:\n\n{shlex.join(words)}\n")
-            click.echo("A simulated study's phones have sent a month of data, and go on posting.")
+            click.echo("The simulated study's phones go on posting.")
             click.echo(f"Five participants need a call. The console shows why:\n\n{link}\n")
             status = shlex.join([sys.argv[0], "status", str(scene.config_file), "--attention"])
             click.echo(f"Or in another terminal:\n\n{status}\n")

@@ -34,7 +34,11 @@ def simulated_reasons(output):
         def rows():
             return browser.get(link.replace("/project?", "/api/status?"), timeout=30).json()["rows"]
 
-        wait_for(lambda: any(row["stuck"] for row in rows()), "the phones", 60)
+        wait_for(
+            lambda: any(row["stuck"] and row["topic"] == "watch_pulse" for row in rows()),
+            "the phones",
+            60,
+        )
         return {(row["user"][-2:], reason) for row in rows() for reason in row["attention"]}
 
 

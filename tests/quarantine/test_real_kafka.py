@@ -148,7 +148,9 @@ def test_a_blocked_participant_is_erased_stays_erased_and_leaves_only_the_block(
     with Gateway(tmp_path, real.gateway_file()) as gateway:
         for user in (ana, ben):
             assert post(real, gateway, topic, pulse(), pulse(f"secret of {user}"), user=user) == 200
-        wait_for(lambda: len(status_rows(operator)) == 2, "the activity")
+        wait_for(
+            lambda: [row["records"] for row in status_rows(operator)] == [1, 1], "the activity"
+        )
         mistyped = operator.run("block", "add", "--user", ana.lower(), "--reason", "Withdrew")
         blocked = operator.run("block", "add", "--user", ana, "--reason", "Withdrew")
         declined = operator.run("erase", "--user", ana, input="n\n")

@@ -121,7 +121,8 @@ class Recorder:
             if not was_full:
                 break
         # This follows the totals, so that it is only written if they could be.
-        if self.config.records_activity and time.monotonic() >= self._alive_at:
+        is_due = time.monotonic() >= self._alive_at and not self._stopping.is_set()
+        if is_due and self.config.records_activity:
             kafka = self._clients()
             kafka.ensure_topics()
             kafka.writer.write([alive_record(self.config.is_rehearsal, time.time_ns() // 10**6)])
