@@ -12,7 +12,7 @@ from typing import cast
 from app.codec.binary.walker import Walker
 from app.codec.binary.wire import FRAME_BYTES, read_datum, read_varint
 from app.codec.schema.parse import Schema
-from app.codec.schema.types import Record, Type, Union, fixed_size
+from app.codec.schema.types import Record, Type, Union
 from app.registry.client import Registered
 from workers.messages import Run
 from workers.telemetry.activity.format import DAY_MS, MAX_AHEAD_MS, Counts, first_kept_day
@@ -27,7 +27,8 @@ _TIME_FIELDS = (
     ("value", "timeReceived"),
     ("value", "timeCompleted"),
 )
-#: As seconds since 1970 this is the year 5138, and as milliseconds 1973.
+#: A larger number is taken to be in a smaller unit. As seconds since 1970 this is the year 5138,
+#: and as milliseconds it is 1973, so no real time is ambiguous.
 _MAX_SECONDS = 1e11
 _DAY_S = DAY_MS // 1000
 
@@ -41,9 +42,6 @@ class _TimeField:
         types = [field.type for field in record.fields.values()]
         self._before = types[: list(record.fields).index(name)]
         self._sizes: dict[Type, int | None] = {}
-        self._has_fixed_place = not isinstance(self._type, Union) and all(
-            fixed_size(type_, self._sizes) is not None for type_ in self._before
-        )
 
     def read(self, data: bytes | None) -> float | None:
         if data is None:
@@ -63,9 +61,9 @@ class _TimeField:
     def read_all(self, values: list[bytes]) -> list[float] | None:
         """Read a usable double that has the same place in every value, or else return None."""
         type_name, at = self._locate(values[0])
-        # If the lowest and the highest value begin with the same bytes, then all of them do.
-        is_aligned = self._has_fixed_place or min(values)[:at] == max(values)[:at]
-        if type_name != "double" or not is_aligned:
+        # The field has the same place in all values if the bytes before it are the same in all.
+        # That is so if they are the same in the two values that sort first and last.
+        if type_name != "double" or min(values)[:at] != max(values)[:at]:
             return None
         unpack = _double_at(at).unpack_from
         numbers = [unpack(value)[0] for value in values]
@@ -117,33 +115,34 @@ def measured_times(
 
 
 def add_dates(counts: Counts, times: list[float], now_ms: int) -> None:
-    """Only the days that the console can show are kept, so absurd dates take no memory."""
+    """Fill in the members of `counts` that say when its records were measured.
+
+    Only the days that the console can show are kept, so absurd dates take no memory.
+    """
     if not times:
         return
     times.sort()
-    per_second = _units_per_second(times[-1])
-    if _units_per_second(times[0]) != per_second:
-        times, per_second = sorted(time / _units_per_second(time) for time in times), 1
-    per_day = _DAY_S * per_second
-    start = bisect_left(times, first_kept_day(now_ms) * per_day)
-    end = bisect_right(times, (now_ms + MAX_AHEAD_MS) / 1000 * per_second)
+    if times[-1] > _MAX_SECONDS:
+        times = sorted(map(_as_seconds, times))
+    start = bisect_left(times, first_kept_day(now_ms) * _DAY_S)
+    end = bisect_right(times, (now_ms + MAX_AHEAD_MS) / 1000)
     counts.dated, counts.days = len(times), {}
-    counts.clock_ms = _as_ms(times[-1] / per_second)
-    counts.newest_ms = _as_ms(times[end - 1] / per_second) if end else 0
+    counts.clock_ms = _as_ms(times[-1])
+    counts.newest_ms = _as_ms(times[end - 1]) if end else 0
     while start < end:
-        day = int(times[start] // per_day)
-        stop = bisect_left(times, (day + 1) * per_day, start + 1, end)
+        day = int(times[start] // _DAY_S)
+        stop = bisect_left(times, (day + 1) * _DAY_S, start, end)
         counts.days[day], start = stop - start, stop
 
 
-def _units_per_second(time: float) -> int:
+def _as_seconds(time: float) -> float:
     """RADAR's schemas count seconds, but TicWatch's count milliseconds and Polar's nanoseconds."""
-    for per_second in (1, 10**3, 10**6):
-        if time < _MAX_SECONDS * per_second:
-            return per_second
-    return 10**9
+    for units_in_a_second in (1, 1e3, 1e6, 1e9):
+        if time < _MAX_SECONDS * units_in_a_second:
+            return time / units_in_a_second
+    return _MAX_SECONDS
 
 
 def _as_ms(time_s: float) -> int:
-    """A time of 0 would mean never."""
-    return int(min(time_s, _MAX_SECONDS) * 1000) if time_s > 0.001 else 1
+    """The result is at least 1, because the activity's format uses 0 for "never"."""
+    return int(time_s * 1000) if time_s > 0.001 else 1

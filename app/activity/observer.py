@@ -98,7 +98,7 @@ def _taken(outcome: Outcome, sender: Sender, tally: Tally, now_ms: int) -> Count
     repeated = outcome.repeated_records if len(outcome.tallies) == 1 else 0
     counts = Counts(max(0, stored - repeated), now_ms if stored else 0)
     times = measured_times(tally.runs, outcome.key_schema, outcome.value_schema)
-    add_dates(counts, times[repeated:] if repeated else times, now_ms)
+    add_dates(counts, times[repeated:], now_ms)
     if sender.is_replay:
         # A replay says nothing about the sender, and its day is not the one of the arrival.
         counts.stored_ms, counts.clock_ms = 0, 0

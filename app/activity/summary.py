@@ -84,7 +84,7 @@ class Days(NamedTuple):
         return days
 
     def totals(self, period: range) -> list[int]:
-        return [sum(map(counts.get, period, repeat(0))) if counts else 0 for counts in self]
+        return [sum(map(counts.get, period, repeat(0))) for counts in self]
 
 
 class Stream(Struct, frozen=True, gc=False):

@@ -211,11 +211,7 @@ def _cursor(each: Assessment) -> tuple[str, ...]:
 def _folded(text: str) -> str:
     """Drop letter case and accents, so that "jose" finds "José"."""
     letters = unicodedata.normalize("NFKD", text.casefold())
-    return (
-        letters
-        if letters.isascii()
-        else "".join(c for c in letters if not unicodedata.combining(c))
-    )
+    return "".join(char for char in letters if not unicodedata.combining(char))
 
 
 def _group_sizes(everybody: list[Assessment]) -> Counter[str]:
