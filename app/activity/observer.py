@@ -80,7 +80,7 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
 def _at_fault(outcome: Outcome, sender: Sender) -> list[Owner]:
     """Return whom a refusal concerns. One owner's fault is not counted against the others."""
     check, last = outcome.refusal and outcome.refusal.check, outcome.last_owner or Owner()
-    # These two checks come after the one that authorizes the key.
+    # A key has been authorized before these two checks run, so its owner can be believed.
     if check in (Reason.BLOCKED, Reason.INVALID_RECORD):
         return [last]
     if check is not Reason.FORBIDDEN:
@@ -100,7 +100,8 @@ def _taken(outcome: Outcome, sender: Sender, tally: Tally, now_ms: int) -> Count
     times = measured_times(tally.runs, outcome.key_schema, outcome.value_schema)
     add_dates(counts, times[repeated:], now_ms)
     if sender.is_replay:
-        # A replay says nothing about the sender, and its day is not the one of the arrival.
+        # A replay is no sign of life from the sender, and says nothing about their clock. All its
+        # records count as dated, so that those with no time are not put on the day of the replay.
         counts.stored_ms, counts.clock_ms = 0, 0
         counts.replayed_ms, counts.dated = now_ms, counts.records
     elif tally.quarantined:

@@ -17,6 +17,7 @@ from workers.telemetry.activity.format import (
     Counts,
     LastRefusal,
     Table,
+    add_counts,
     encode,
     last_success_ms,
     note_relapse,
@@ -53,7 +54,7 @@ class Row(Counts, array_like=True, omit_defaults=True, gc=False):
 
     @property
     def last_measured_ms(self) -> int:
-        """Nothing was measured after the last post, whatever a clock or a replay says."""
+        """The newest record's time, but no later than the last post, as a fast clock's could be."""
         return min(self.newest_ms, self.success_ms or self.replayed_ms)
 
 
@@ -76,11 +77,11 @@ class Days(NamedTuple):
     def of(cls, rows: Iterable[Row]) -> "Days":
         days = cls({}, {}, {}, {})
         for row in rows:
-            _add(days.records, row.days or {})
-            _add(days.records, row.undated_days)
-            _add(days.undated, row.undated_days)
-            _add(days.quarantined, row.quarantined_days)
-            _add(days.refusals, row.refused_days)
+            add_counts(days.records, row.days or {})
+            add_counts(days.records, row.undated_days)
+            add_counts(days.undated, row.undated_days)
+            add_counts(days.quarantined, row.quarantined_days)
+            add_counts(days.refusals, row.refused_days)
         return days
 
     def totals(self, period: range) -> list[int]:
@@ -130,7 +131,7 @@ class Participant(Struct, frozen=True, gc=False):
     records: int = 0
     sources: tuple[str, ...] = ()
     streams: tuple[Stream, ...] = ()
-    #: The refusals that go on, and of those that are over the last of each check. Latest first.
+    #: Latest first. It has every refusal that goes on, and for each check the last that is over.
     refusals: tuple[Refused, ...] = ()
     odd_clocks: tuple[OddClock, ...] = ()
     packed_rows: bytes = _packed({})
@@ -168,16 +169,20 @@ def add_daily_totals(rows: Rows, day: int, table: Table) -> None:
             row = own.get(topic) or own.setdefault(topic, Row())
             row.add(counts)
             if counts.records > counts.dated:
-                _add(row.undated_days, {day: counts.records - counts.dated})
+                add_counts(row.undated_days, {day: counts.records - counts.dated})
                 row.newest_ms = max(row.newest_ms, counts.stored_ms)
             if counts.quarantined:
-                _add(row.quarantined_days, {day: counts.quarantined})
+                add_counts(row.quarantined_days, {day: counts.quarantined})
             if counts.refusals:
-                _add(row.refused_days, {day: counts.refused})
+                add_counts(row.refused_days, {day: counts.refused})
 
 
 def summarize(by_name: Mapping[Name, Rows]) -> Iterator[Participant]:
-    """Take one user's projects together, since a rejected token names only the first of them."""
+    """Summarize one user in each of their projects.
+
+    The projects are taken together because a rejected token is counted under the first of them,
+    and a later success in any of them ends that refusal.
+    """
     for name, rows in by_name.items():
         listed = [row for _, _, row in each_row(rows)]
         yield Participant(
@@ -193,11 +198,6 @@ def summarize(by_name: Mapping[Name, Rows]) -> Iterator[Participant]:
             _packed(rows),
             _packed(Days.of(listed)),
         )
-
-
-def _add(totals: dict[int, int], more: dict[int, int]) -> None:
-    for day, count in more.items():
-        totals[day] = totals.get(day, 0) + count
 
 
 def _streams(rows: Rows) -> Iterator[Stream]:
@@ -225,7 +225,8 @@ def _refusals(rows: Rows, all_projects: list[Rows]) -> tuple[Refused, ...]:
         # A refusal that came before the key was read has no source, so any project can end it.
         tables = all_projects if source == NONE else [rows]
         own_ms = max(last_success_ms(each, source, topic, refusal.check) for each in tables)
-        # A refusal that comes back after successes is over only when it has twice failed to.
+        # If this refusal has come back after a success before, one more success proves nothing.
+        # Posts must then go on succeeding for twice the time that it took to come back.
         wait_ms = 0 if refusal.check in _PASSING_CHECKS else 2 * refusal.relapse_ms
         is_over = own_ms > refusal.time_ms + wait_ms or any_ms > refusal.time_ms + OVER_AFTER_MS
         name = refusal.check if is_over else (source, topic)

@@ -14,11 +14,15 @@ def listen_url(value: Value) -> SplitResult:
     return own_url(value)
 
 
+def url_without_credentials(value: Value) -> SplitResult:
+    if (url := value.base_url()).username is not None:
+        raise value.error("must not hold credentials")
+    return url
+
+
 def own_url(value: Value) -> SplitResult:
     """The URL under which one of our applications has its routes."""
-    url = value.base_url()
-    if url.username is not None:
-        raise value.error("must not hold credentials")
+    url = url_without_credentials(value)
     # The path becomes part of Flask's routing rules, where < and > have a meaning.
     if not re.fullmatch(r"(/(?!\.\.?(/|$))[\w.~-]+)*", url.path, re.ASCII):
         raise value.error("must have a path of letters, digits and . _ ~ - between single slashes")

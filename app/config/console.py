@@ -4,7 +4,13 @@ import re
 from fnmatch import fnmatchcase
 from typing import Annotated, Any
 
-from app.config.addresses import Address, host_and_port, own_origin, own_url
+from app.config.addresses import (
+    Address,
+    host_and_port,
+    own_origin,
+    own_url,
+    url_without_credentials,
+)
 from app.config.document import Section
 from app.config.errors import ConfigError
 from app.config.reader import SECRET, Environ, S, Setting, SettingsStruct, missing_keys, read_values
@@ -14,7 +20,7 @@ _LOOPBACK = ("127.0.0.1", 8091)
 _MAX_ENTRIES = 1000
 _DURATION = re.compile(r"([0-9]{1,6}(?:\.[0-9]{1,6})?) ?([smhdw])")
 _UNITS_MS = {"s": 1000, "m": 60_000, "h": 3_600_000, "d": 86_400_000, "w": 7 * 86_400_000}
-#: Nothing is ever this late.
+#: Stands for the word `never` in `console.expect`. No record is this many milliseconds old.
 NEVER = 2**62
 
 
@@ -33,9 +39,7 @@ def _time_or_never(value: Value) -> int:
 
 
 def _base_url(value: Value) -> str:
-    if value.base_url().username is not None:
-        raise value.error("must not hold credentials")
-    return value.base_url().geturl()
+    return url_without_credentials(value).geturl()
 
 
 def _issuer_url(value: Value) -> str:

@@ -45,8 +45,8 @@ class Concern(Struct, frozen=True, gc=False):
     reason: Reason
     source: str
     topic: str
-    #: The last refusal or quarantine, the date that the clock gave, the newest record, or the
-    #: enrolment.
+    #: The time that the reason is about: of the last refusal, the last quarantined record, the
+    #: wrong date, the newest record or the enrolment, in the order of `Reason`.
     time_ms: int
     refusal: LastRefusal | None = None
     records: int = 0
@@ -72,7 +72,7 @@ class Assessment(Struct, frozen=True, gc=False):
 
     @property
     def states(self) -> list[State]:
-        """The first is the participant's state. The others are those of further rows."""
+        """The states that the participant's rows have. The first counts as the participant's."""
         return self.states_of(self.concerns, self.who.last_measured_ms)
 
     def states_of(self, concerns: Sequence[Concern], last_measured_ms: int) -> list[State]:
@@ -86,7 +86,10 @@ class Assessment(Struct, frozen=True, gc=False):
         return [state for state in STATES if state in found]
 
     def rows(self) -> list[tuple[str, str, Row, list[Concern]]]:
-        """Return each source and topic with its concerns, and at least one. Troubled ones first."""
+        """Return each source and topic with its counts and concerns. Those with concerns are first.
+
+        Somebody with no activity and no concern gets one empty row, so that they are still listed.
+        """
         rows = {(source, topic): row for source, topic, row in each_row(self.who.rows())}
         concerns: dict[tuple[str, str], list[Concern]] = {name: [] for name in rows}
         for concern in self.concerns:
@@ -119,7 +122,8 @@ class Attention:
         self._has_client_block = any(kind == "client" for kind, _ in self.blocks)
         self._warn_of_the_rest()
         self.projects = projects = self._everybody()
-        # These do not refer to `self`, since such a cycle would keep every count in memory.
+        # These are not cached methods, which would refer back to this object. That cycle would keep
+        # old copies of every participant's counts in memory until the next garbage collection.
         self._usual_gaps = cache(lambda project: _usual_gaps(projects[project].values()))
         self._study_start_ms = cache(partial(_study_start_ms, self.roster))
 
@@ -178,13 +182,14 @@ class Attention:
         return _WHY_NOT_CHASED.get(subject.status, "Not active in ManagementPortal")
 
     def _is_blocked(self, kind: str, id_: str) -> bool:
-        """A block with a time stops only a stolen token, and its owner is still in the study."""
+        """Whether a block stops every token. One with a time is only for a stolen token."""
         return (kind, id_) in self.blocks and self.blocks[kind, id_].cutoff == math.inf
 
     def _refused(self, who: Participant) -> Iterator[Concern]:
         for each in who.refusals:
             refusal = each.refusal
-            # A connector's successes count for its participants, so only time ends its own row's.
+            # A row with no user, such as a connector's, never has a success that could end its
+            # refusal, since those are counted for the participants. It ends after a day instead.
             has_lapsed = not who.name.user and refusal.time_ms < self.as_of_ms - OVER_AFTER_MS
             is_lifted = refusal.check == Check.BLOCKED and not self._has_block(who, each.source)
             if not (each.is_over or has_lapsed or is_lifted):
@@ -213,7 +218,8 @@ class Attention:
             if not self._study_start_ms(who.name.project) <= clock.dated_ms < clock.arrived_ms
             and self._within_ms(who, clock.topic, devices.get(clock.source)) != NEVER
         ]
-        # A device that has gone on without such a post, or has been replaced, is no longer wrong.
+        # A device no longer counts once the participant has sent for a day with no such post from
+        # it. Its clock has then been set, or it has been replaced.
         recent = {each.source for each in wrong if each.arrived_ms > who.success_ms - OVER_AFTER_MS}
         return (
             Concern("wrong_clock", c.source, c.topic, c.dated_ms)
@@ -251,7 +257,10 @@ class Attention:
         return self.expected_within_ms(who.name.project, topic, device.name if device else NONE)
 
     def _gap_ms(self, who: Participant, stream: Stream) -> float:
-        """A stream that has no rhythm yet takes that of its topic, so a loss on day 2 is found."""
+        """Return the stream's longest gap, or its topic's usual one if it has no rhythm yet.
+
+        Without that, a phone that is lost on its second day would never be listed.
+        """
         return DAY_MS * (stream.gap_days or self._usual_gaps(who.name.project)[stream.topic])
 
     def _known_until_ms(self) -> int:

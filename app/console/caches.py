@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from dataclasses import dataclass
 
+import click
 from msgspec.structs import replace
 
 from app.activity.store import ActivityStore
@@ -22,7 +23,7 @@ from app.quarantine.backlog import Backlog, QuarantineEntry
 from app.roster.format import Roster
 from app.roster.portal import PortalError, fetch_roster
 from app.roster.store import last_roster, save_roster
-from app.terminal import show_progress
+from app.terminal import printable, show_progress
 from workers.telemetry.activity.format import NONE, stored_id
 from workers.topics.follower import TopicCursor
 from workers.topics.shared import ACTIVITY, SharedTopicError
@@ -80,6 +81,10 @@ class LocalCaches:
                 reading.result()
             show_progress("")
 
+    def print_errors(self) -> None:
+        for name, error in self.errors.items():
+            click.echo(printable(f"Cannot read the {name}: {error}"), err=True)
+
     def follow(self, load_settings: Callable[[], Settings]) -> None:
         """After a failure the settings are loaded again, since a password may have been changed."""
 
@@ -105,7 +110,10 @@ class LocalCaches:
 
     @property
     def is_loaded(self) -> bool:
-        """Until the blocks and the roster are known, somebody who has left could be chased."""
+        """Whether the activity has been read, and each other copy has been tried at least once.
+
+        A page that came sooner could tell staff to chase somebody who has left.
+        """
         return self.activity.current_at_epoch_s is not None and not self._untried
 
     @property

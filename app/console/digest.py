@@ -13,7 +13,7 @@ from app.config import ConfigError, ConsoleSettings, load_settings
 from app.config.console import Recipient, duration_ms, matches
 from app.console.attention import DEFAULT_SILENCE, REASONS, Assessment, Attention
 from app.console.caches import LocalCaches
-from app.console.wording import LABELS, counted, findings
+from app.console.wording import LABELS, counted, findings, sentences
 from app.terminal import config_argument, printable
 from workers.topics.shared import SharedTopicError
 
@@ -22,7 +22,8 @@ _CANNOT_TELL = (
     "Sluicegate cannot tell who needs a call",
     "Kafka cannot be read, so there is no list today. Tell the platform's operator.",
 )
-#: A chat service would read any other character as markup, a mention or a part of a link.
+#: What a chat service could read as markup, a mention or a link: all but letters, digits and plain
+#: punctuation, and also a dot before a letter and a colon before anything but a space.
 _UNSAFE = re.compile(r"[^\w ,.:()-]|\.(?=[^\W\d])|:(?=\S)")
 
 
@@ -46,8 +47,7 @@ def digest(config: Path | None, dry_run: bool) -> None:
     except SharedTopicError as error:
         # Staff would take a missing message for good news.
         attention, failures = None, [error.with_advice]
-    for name, cause in caches.errors.items():
-        click.echo(printable(f"Cannot read the {name}: {cause}"), err=True)
+    caches.print_errors()
     for at, recipient in enumerate(console.notify or [Recipient("")]):
         to = f"console.notify[{at}]" if console.notify else "nobody"
         messages = list(_messages(attention, console, recipient)) if attention else [_CANNOT_TELL]
@@ -101,7 +101,7 @@ def _messages(
 
 def _lines(to_call: list[Assessment], now_ms: int) -> Iterator[str]:
     for each in to_call[:_MAX_LISTED]:
-        yield _inert(f"{each.who.name.user} - {'. '.join(map(str, findings(each, now_ms)))}")
+        yield _inert(f"{each.who.name.user} - {sentences(findings(each, now_ms))}")
     if len(to_call) > _MAX_LISTED:
         yield f"And {len(to_call) - _MAX_LISTED:,} more."
 
@@ -113,5 +113,5 @@ def _link(console: ConsoleSettings, project: str) -> str:
 
 
 def _inert(text: str) -> str:
-    """Write as in a URL, such as %40 for @, whatever a mail or chat program might act on."""
+    """Percent-encode each character that a mail or chat program might act on, so @ becomes %40."""
     return _UNSAFE.sub(lambda found: "".join(f"%{b:02X}" for b in found[0].encode()), text)

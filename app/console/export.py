@@ -9,7 +9,7 @@ from typing import Any
 
 from app.activity.summary import Days, Participant, rows_by_topic
 from app.console.attention import Assessment, Attention, reasons_of
-from app.console.wording import findings, iso_day, iso_time
+from app.console.wording import findings, iso_day, iso_time, sentences
 from workers.telemetry.activity.format import NONE, first_kept_day
 
 #: Excel takes a file for UTF-8 only if it has a byte order mark.
@@ -75,7 +75,7 @@ def participants_csv(
         total, _, quarantined, refusals = map(str, days.totals(shown))
         cells = [who.name.project, who.name.user, who.name.issuer, each.states[0]]
         cells += [iso_time(who.success_ms) or "", *why, total, quarantined, refusals, *period]
-        cells += [" ".join(each.reasons), each.left or ". ".join(map(str, found))]
+        cells += [" ".join(each.reasons), each.left or sentences(found)]
         cells += [iso_time(who.last_measured_ms) or "", warnings]
         yield f"{_cells(cells)},{','.join(map(str, records))}\r\n"
 

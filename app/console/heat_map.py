@@ -25,9 +25,10 @@ class HeatRow(NamedTuple):
 
 
 def heat_row(streams: dict[str, Iterable[Row]], shown: range, today: int) -> HeatRow:
-    """Take each topic's rows. A day's coverage is the mean over the streams that were due on it.
+    """Draw one row from the activity of each topic in `streams`.
 
-    `today` is the first day that may still be incomplete.
+    A day's coverage is the mean over the streams that came or were due on it. `today` is the first
+    day that may still be incomplete.
     """
     by_topic = {topic: Days.of(rows) for topic, rows in streams.items()}
     shares = {topic: _shares(days.records, shown, today) for topic, days in by_topic.items()}

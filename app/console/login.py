@@ -68,7 +68,8 @@ class Login(ABC):
 
     def begin(self, callback_url: str, next_path: str) -> Response:
         self._metadata()
-        # A provider that cannot end its session must at least not let the next person in unasked.
+        # After a logout the provider may still have its own session. It is asked to show its form
+        # all the same, so that the next person at this browser does not get the last one's account.
         more = {"prompt": "login"} if session.get("has_logged_out") else {}
         begun = self._client.create_authorization_url(callback_url, **more)
         response = redirect(begun.pop("url"))

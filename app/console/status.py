@@ -13,7 +13,7 @@ from app.console.attention import DEFAULT_SILENCE, Assessment, Attention, State,
 from app.console.caches import LocalCaches
 from app.console.explanations import explain
 from app.console.export import json_rows
-from app.console.wording import ago, findings
+from app.console.wording import ago, findings, sentences
 from app.terminal import printable
 from workers.telemetry.activity.format import KEPT_DAYS, LastRefusal, stored_id
 
@@ -36,10 +36,15 @@ class Filter:
         is_stuck = self.only_stuck and "stuck" in each.states
         if self.only_attention:
             return is_stuck if self.only_stuck else each.needs_call
-        return self.has_every_row(each) or is_stuck
+        has_no_state = self.silence_ms is None and not self.only_stuck
+        return has_no_state or is_stuck or self._has_as_silent(each)
 
     def has_every_row(self, each: Assessment) -> bool:
-        return not self.only_stuck if self.silence_ms is None else "silent" in each.states
+        """`--stuck` keeps only the refused rows, unless `--silent` also chooses the participant."""
+        return not self.only_stuck or self._has_as_silent(each)
+
+    def _has_as_silent(self, each: Assessment) -> bool:
+        return self.silence_ms is not None and "silent" in each.states
 
 
 def print_status(settings: Settings, wanted: Filter, *, as_json: bool) -> None:
@@ -61,8 +66,7 @@ def print_status(settings: Settings, wanted: Filter, *, as_json: bool) -> None:
         if report.chosen or is_rehearsal == own_kind:
             for warning in report.attention.warnings:
                 click.echo(f"Warning: {warning}", err=True)
-    for name, error in caches.errors.items():
-        click.echo(printable(f"Cannot read the {name}: {error}"), err=True)
+    caches.print_errors()
     if not (as_json or has_printed):
         click.echo(_why_empty(caches, wanted))
 
@@ -88,13 +92,12 @@ class _Report:
             e for name in projects for e in attention.assess(name, user) if wanted.has(e)
         ]
 
-    def _has_every_row(self, each: Assessment) -> bool:
-        return not self._wanted.only_stuck or self._wanted.has_every_row(each)
-
     def print_json(self) -> None:
         for each in self.chosen:
             rows = json_rows(self.attention, each)
-            kept = rows if self._has_every_row(each) else (row for row in rows if row["stuck"])
+            kept = (
+                rows if self._wanted.has_every_row(each) else (row for row in rows if row["stuck"])
+            )
             click.echo("\n".join(map(json.dumps, kept)))
 
     def print_table(self) -> None:
@@ -121,13 +124,13 @@ class _Report:
             *(self._state(each.states), *_ids(each)),
             *(ago(who.success_ms, now_ms), ago(who.last_measured_ms, now_ms)),
             *(f"{count:,}" for count in totals),
-            each.left or ". ".join(map(str, findings(each, now_ms))),
+            each.left or sentences(findings(each, now_ms)),
         ]
 
     def _row_cells(self, each: Assessment) -> Iterator[list[str]]:
         now_ms = self.attention.now_ms
         for source, topic, row, concerns in each.rows():
-            if self._has_every_row(each) or "refused" in reasons_of(concerns):
+            if self._wanted.has_every_row(each) or "refused" in reasons_of(concerns):
                 yield [
                     self._state(each.states_of(concerns, row.last_measured_ms)),
                     *(*_ids(each), source, topic),

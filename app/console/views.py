@@ -99,7 +99,9 @@ def caches() -> LocalCaches:
 @bp.get("/")
 def projects() -> ResponseReturnValue:
     query, reader = _query(), g.reader
-    kinds = [Attention(caches(), query.attention.silence_ms, is_rehearsal=r) for r in (False, True)]
+    asked = query.attention
+    other = Attention(caches(), asked.silence_ms, is_rehearsal=not asked.is_rehearsal)
+    kinds = [other, asked] if asked.is_rehearsal else [asked, other]
     found = [(kind, name) for kind in kinds for name in kind.projects if reader.may_see(name)]
     if len(found) == 1:
         ((kind, name),) = found
@@ -110,7 +112,8 @@ def projects() -> ResponseReturnValue:
 
 @bp.get("/project")
 def project() -> str:
-    query = _query(NONE, show="all" if "state" in request.args else "call")
+    default_group = "all" if "state" in request.args else "call"
+    query = _query(NONE, show=default_group)
     everybody = query.everybody()
     chosen = list(filter(query.has, everybody))
     pages = max(1, -(-len(chosen) // PAGE_SIZE))
@@ -118,6 +121,7 @@ def project() -> str:
     return render_template(
         "project.html",
         query=query,
+        default_group=default_group,
         sizes=_group_sizes(everybody),
         topics=sorted({stream.topic for each in everybody for stream in each.who.streams}),
         participants=chosen[(page - 1) * PAGE_SIZE : page * PAGE_SIZE],
@@ -221,10 +225,15 @@ def _group_sizes(everybody: list[Assessment]) -> Counter[str]:
 
 
 def _download(query: Query, kind: str, lines: str | Iterator[str]) -> Response:
-    """The file's name says whom it holds."""
-    words = [secure_filename(query.project or "") or "participants"]
-    words += ["rehearsal" * query.attention.is_rehearsal, query.show * (query.show != "all")]
-    name = "-".join(filter(None, [*words, "search" * bool(query.search), kind]))
+    """The file is named after its filters, so that a part is not taken for the whole project."""
+    words = [
+        secure_filename(query.project or "") or "participants",
+        "rehearsal" if query.attention.is_rehearsal else "",
+        "" if query.show == "all" else query.show,
+        "search" if query.search else "",
+        kind,
+    ]
+    name = "-".join(filter(None, words))
     headers = {"Content-Disposition": f'attachment; filename="{name}.csv"'}
     return Response(lines, mimetype="text/csv", headers=headers)
 

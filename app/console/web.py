@@ -148,7 +148,8 @@ def _login_routes(login: Login) -> Blueprint:
         if request.headers.get("Sec-Fetch-Site", "same-origin") != "same-origin":
             abort(403, "Only the console's own button can log you out.")
         url = login.end()
-        # ManagementPortal answers with an empty page, so a script asks it where that is allowed.
+        # ManagementPortal answers its logout with an empty page. If it has our origin, the page's
+        # script calls it instead, and the person stays here. Otherwise the browser goes there.
         is_fetched = isinstance(login, PortalLogin) and f"{url}".startswith(
             views.own_origin() + "/"
         )

@@ -22,7 +22,10 @@ _MAX_TOPICS = 3
 
 
 class Finding(NamedTuple):
-    """The concerns that share a reason, a device and a cause. Only `fact` holds no user's text."""
+    """The concerns that share a reason, a device and a cause.
+
+    `device` and `topics` hold text from senders, which must be escaped wherever it is shown.
+    """
 
     reason: Reason
     device: str
@@ -52,6 +55,10 @@ def findings(each: Assessment, now_ms: int) -> list[Finding]:
         words = explain(check) if check else explain_reason(reason)
         found.append(Finding(reason, device_name(each, source), topics, fact, words, last.refusal))
     return found
+
+
+def sentences(found: list[Finding]) -> str:
+    return ". ".join(map(str, found))
 
 
 def _fact(last: Concern, records: int, now_ms: int) -> str:

@@ -28,7 +28,7 @@ _PAGE_SIZE = 200
 _MAX_PAGES = 5000
 _MAX_REPLY_BYTES = 32 * 1024 * 1024
 _TIMEOUT_S = 20.0
-_ROLES = "ROLE_PARTICIPANT", "ROLE_INACTIVE_PARTICIPANT"
+_ACTIVE, _INACTIVE = "ROLE_PARTICIPANT", "ROLE_INACTIVE_PARTICIPANT"
 
 
 class PortalError(Exception):
@@ -98,7 +98,7 @@ def _project(api: "_Api", project: _Project) -> Project:
     subjects, name = {}, project.project_name
     for subject in api.subjects(name):
         roles = {role.authority_name for role in subject.roles or () if role.project_name == name}
-        has_moved = _ROLES[1] in roles and _ROLES[0] not in roles
+        has_moved = _INACTIVE in roles and _ACTIVE not in roles
         enrolled = subject.enrollment_date
         subjects[subject.login] = Subject(
             int(enrolled.timestamp() * 1000) if enrolled else 0,
@@ -133,7 +133,7 @@ class _Api:
     def subjects(self, project: str) -> Iterator[_Subject]:
         """This list's links and totals are wrong, so it is walked by id until a page is empty."""
         path = f"projects/{quote(project, safe='')}/subjects"
-        query: dict[str, object] = {"size": _PAGE_SIZE, "authority": _ROLES}
+        query: dict[str, object] = {"size": _PAGE_SIZE, "authority": (_ACTIVE, _INACTIVE)}
         for page in count():
             if not (items := self._get(path, query, list[_Subject], page)[0]):
                 return

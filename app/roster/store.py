@@ -18,7 +18,9 @@ def last_roster(config: PoolConfig) -> Roster | None:
     last = b""
     with closing(TopicCursor(config, ROSTER.name)) as cursor:
         for _, _, key, value in cursor.new_records():
-            last = value or b"" if key == _KEY else last
+            # The gateways' heartbeats in this topic have another key.
+            if key == _KEY:
+                last = value or b""
     with suppress(DecodeError, UnicodeDecodeError):
         roster = msgpack.decode(last, type=Roster)
         return roster if roster.version == VERSION else None

@@ -61,7 +61,7 @@ class PipeWriter:
     def _reset(self) -> None:
         self._events: deque[Event] = deque()
         self._increments: list[Increment] = []
-        #: The counts among those to which more may be added.
+        #: The successes in that list since the last refusal. Later ones are added to these.
         self._open: dict[tuple[ActivityKey, str, str], Counts] = {}
         # These are reentrant because a signal handler may record or flush while its thread does.
         self._lock = threading.RLock()
@@ -80,7 +80,8 @@ class PipeWriter:
             for increment in increments:
                 name, counts = increment[:3], increment[3]
                 if counts.refusals:
-                    # The supervisor must see which successes came before a refusal.
+                    # The supervisor tells from their order whether a refusal has come back, so
+                    # successes from before and after one must stay apart.
                     self._open.clear()
                 if (earlier := self._open.get(name)) is not None:
                     earlier.add(counts)

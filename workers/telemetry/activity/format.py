@@ -9,11 +9,13 @@ Keys are random and name nobody, so a tombstone leaves no trace of the user that
 
 import hashlib
 from collections.abc import Mapping
-from typing import Annotated, NamedTuple, TypeAlias
+from typing import Annotated, NamedTuple, TypeAlias, TypeVar
 
 import msgspec
 from msgspec import Meta, Raw, Struct, msgpack
 from msgspec.structs import replace
+
+K = TypeVar("K")
 
 VERSION = 1
 KEPT_DAYS = 90
@@ -32,6 +34,13 @@ _MAX_ID_CHARS = 255
 #: A record with a number past these bounds is not one of ours.
 Number = Annotated[int, Meta(ge=0, le=2**48)]
 DayNumber = Annotated[int, Meta(ge=0, le=10**6)]
+
+
+def add_counts(totals: dict[K, int], more: dict[K, int]) -> dict[K, int]:
+    """Add `more` to `totals` in place, and return those."""
+    for key, count in more.items():
+        totals[key] = totals.get(key, 0) + count
+    return totals
 
 
 class ActivityKey(NamedTuple):
@@ -89,7 +98,6 @@ class Counts(Struct, array_like=True, omit_defaults=True, gc=False):
         return sum(self.refusals.values()) if self.refusals else 0
 
     def add(self, other: "Counts") -> None:
-        """The console calls this millions of times as it loads, so it skips all that it can."""
         self.records += other.records
         self.dated += other.dated
         if other.stored_ms >= self.stored_ms and other.stored_ms:
@@ -97,17 +105,13 @@ class Counts(Struct, array_like=True, omit_defaults=True, gc=False):
         if other.newest_ms > self.newest_ms:
             self.newest_ms = other.newest_ms
         if other.days:
-            days = self.days = self.days or {}
-            for day, count in other.days.items():
-                days[day] = days.get(day, 0) + count
+            self.days = add_counts(self.days or {}, other.days)
         if other.quarantined or other.replayed_ms:
             self.quarantined += other.quarantined
             self.quarantined_ms = max(self.quarantined_ms, other.quarantined_ms)
             self.replayed_ms = max(self.replayed_ms, other.replayed_ms)
         if other.refusals and (refusal := other.last_refusal):
-            mine = self.refusals = self.refusals or {}
-            for check, count in other.refusals.items():
-                mine[check] = mine.get(check, 0) + count
+            self.refusals = add_counts(self.refusals or {}, other.refusals)
             if not self.last_refusal or refusal.time_ms >= self.last_refusal.time_ms:
                 self.last_refusal = refusal
 
@@ -156,7 +160,11 @@ def note_relapse(table: _AnyTable, source: str, topic: str, more: Counts) -> Non
 
 
 def alive_record(is_rehearsal: bool, now_ms: int) -> tuple[bytes, bytes]:
-    """Nobody's empty totals, whose revision is the time. Compaction keeps only the last."""
+    """Return the key and the value with which a gateway says that it reaches Kafka.
+
+    The value has the form of daily totals, so that version 0.2 can read it. It has no user and no
+    counts, and its revision is the time. All gateways use one key, so compaction keeps the last.
+    """
     nobody = ActivityKey(now_ms // DAY_MS, is_rehearsal, NONE, NONE, NONE)
     return ALIVE_KEY + b"%d" % is_rehearsal, totals_value(nobody, now_ms, encode({}))
 

@@ -120,7 +120,8 @@ class Recorder:
             self._write_totals(kafka.writer)
             if not was_full:
                 break
-        # This follows the totals, so that it is only written if they could be.
+        # Tell the console that this gateway reaches Kafka, and so that no activity is missing. A
+        # failure to write the totals above has raised, so it is not said while any are unwritten.
         is_due = time.monotonic() >= self._alive_at and not self._stopping.is_set()
         if is_due and self.config.records_activity:
             kafka = self._clients()
