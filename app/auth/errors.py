@@ -1,4 +1,4 @@
-"""The reasons for refusing a sender. No message quotes the token or a submitted key."""
+"""The reasons for refusing a sender. No message quotes a submitted key, or any claim but `iss`."""
 
 from typing import TYPE_CHECKING, Literal
 

@@ -13,8 +13,8 @@ TIMEOUT_S = 10.0
 _MAX_BYTES = 256 * 1024
 
 
-class NotFound(KeySetError):
-    """The server answered 404."""
+class NotServed(KeySetError):
+    """The server has no keys at this address. ManagementPortal says 401 of any unknown path."""
 
 
 class _Discovery(msgspec.Struct):
@@ -49,6 +49,6 @@ def _get(url: str, timeout_s: float) -> bytes:
     client = HttpClient(max_bytes=_MAX_BYTES)
     reply = client.get(url, {"Accept": "application/json"}, timeout_s=timeout_s)
     if reply.status != 200:
-        failure = NotFound if reply.status == 404 else KeySetError
+        failure = NotServed if reply.status in (401, 404) else KeySetError
         raise failure(f"the server answered {reply.status}")
     return reply.body

@@ -15,7 +15,7 @@ from functools import partial
 from urllib.parse import urlsplit
 
 from app.auth.errors import KeysUnavailable
-from app.auth.key_fetching import NotFound, discover_keys, discovery_url, fetch_keys
+from app.auth.key_fetching import NotServed, discover_keys, discovery_url, fetch_keys
 from app.auth.signing_keys import KeySetError, SigningKey, key_from_der
 from app.cache import CacheEntry, RefreshingCache
 from app.config import AuthSettings, ProviderSettings
@@ -50,6 +50,8 @@ class SourceHealth:
     is_unused: bool = False
     #: The provider whose keys these are, or None for RADAR's.
     issuer: str | None = None
+    #: The last fetch's own error, which says what kind of failure it was.
+    cause: Exception | None = None
 
 
 class KeySource:
@@ -196,7 +198,7 @@ class KeySources:
             entry = source.entry
             age_s = None if entry.value is None else self._clock() - entry.loaded_at
             state = (len(source.keys), age_s, source.error, self._is_unused(source))
-            found.append(SourceHealth(source.name, *state, self._issuer))
+            found.append(SourceHealth(source.name, *state, self._issuer, entry.error))
         return found
 
     def _is_unused(self, source: KeySource) -> bool:
@@ -204,7 +206,7 @@ class KeySources:
         entry = source.entry
         return (
             entry.value is None
-            and isinstance(entry.error, NotFound)
+            and isinstance(entry.error, NotServed)
             and source.name.endswith(_PORTAL_PATH)
             and any(other.keys for other in self._sources)
         )

@@ -30,13 +30,21 @@ class ProviderTokens:
         self._provider = provider
         self._leeway_s = leeway_s
         self._rule_set = RuleSet(provider.rules)
+        self._subject_rules = RuleSet([rule for rule in provider.rules if "sub" in rule.when])
 
     def check(self, claims: Claims, now_epoch_s: float) -> None:
         check_times(claims, self._leeway_s, now_epoch_s)
         check_purpose(claims)
-        check_audience(claims, self._provider.audiences)
-        if not _is_access_token(claims):
+        # Cognito's access tokens have no `aud`. They name the app client instead.
+        audience = claims.get("aud", claims.get("client_id"))
+        check_audience({"aud": audience}, self._provider.audiences)
+        if _is_from_login(claims):
             raise TokenRejected("The token looks like an ID token; send the access token")
+        if not (_is_access_token(claims) or self._subject_rules.match(claims).keys):
+            raise TokenRejected(
+                "The token looks like an ID token; send the access token. If it is a workload's "
+                "token, a rule must name its sub"
+            )
         # Such a token is meant to be useless without a proof of its key, which we cannot check.
         if "cnf" in claims:
             raise TokenRejected("A token that is bound to a key (cnf) is not a bearer token")
@@ -59,7 +67,15 @@ class ProviderTokens:
         )
 
     def sender(self, claims: Claims) -> Sender:
-        return replace(self.holder(claims), rules=self._rule_set.match(claims))
+        # A workload's token, such as a CI job's, cannot be told from a person's ID token. So it
+        # gets only what a rule grants to its very subject.
+        rule_set = self._rule_set if _is_access_token(claims) else self._subject_rules
+        return replace(self.holder(claims), rules=rule_set.match(claims))
+
+
+def _is_from_login(claims: Claims) -> bool:
+    """Keycloak labels its access tokens, and before version 25 they had a nonce too."""
+    return claims.get("typ") != "Bearer" and any(name in claims for name in _ID_TOKEN_CLAIMS)
 
 
 def _is_access_token(claims: Claims) -> bool:
@@ -67,11 +83,8 @@ def _is_access_token(claims: Claims) -> bool:
 
     Auth0 and Entra do not label either kind, so the claims that only one kind has must decide.
     """
-    # Keycloak does label them, and before version 25 its access tokens had a nonce too.
     if claims.get("typ") == "Bearer":
         return True
-    if any(name in claims for name in _ID_TOKEN_CLAIMS):
-        return False
     # An ID token is addressed to the client that asked for it, and an access token to an API.
     is_for_another = "azp" in claims and claims["azp"] not in audiences(claims)
     return is_for_another or any(name in claims for name in _ACCESS_TOKEN_CLAIMS)

@@ -5,12 +5,10 @@ from dataclasses import dataclass, field
 import msgspec
 from cryptography.hazmat.primitives.serialization import Encoding, PublicFormat
 from joserfc.errors import JoseError
-from joserfc.jwk import ECKey, RSAKey
+from joserfc.jwk import ECKey, OKPKey, RSAKey
 
-from app.config import public_key_der, signing_algorithm
+from app.config import public_key_der, signing_algorithms
 
-RSA_ALGORITHMS = ("RS256", "RS384", "RS512")
-ALGORITHMS = ("ES256", "ES384", "ES512", *RSA_ALGORITHMS)
 #: A forged token is tried against every key, so their number has a limit.
 MAX_KEYS = 64
 
@@ -21,10 +19,10 @@ class KeySetError(Exception):
 
 @dataclass(frozen=True, slots=True)
 class SigningKey:
-    #: The key fixes the algorithm; a token's header only has to agree.
-    algorithm: str
+    #: A token's header can only choose among these.
+    algorithms: tuple[str, ...]
     der: bytes = field(repr=False)
-    jwk: ECKey | RSAKey = field(repr=False, compare=False)
+    jwk: ECKey | OKPKey | RSAKey = field(repr=False, compare=False)
 
 
 class _KeySet(msgspec.Struct):
@@ -45,13 +43,16 @@ class _Entry(msgspec.Struct):
     y: str = ""
 
 
-def key_from_der(der: bytes, rsa_algorithm: str | None = None) -> SigningKey:
-    algorithm = signing_algorithm(der)
-    if algorithm not in RSA_ALGORITHMS:
-        return SigningKey(algorithm, der, ECKey.import_key(der))
-    if rsa_algorithm not in (None, *RSA_ALGORITHMS):
+def key_from_der(der: bytes, declared: str | None = None) -> SigningKey:
+    """An RSA key fits six algorithms, so one that its key set has `declared` is the only one."""
+    algorithms = signing_algorithms(der)
+    if "EdDSA" in algorithms:
+        return SigningKey(algorithms, der, OKPKey.import_key(der))
+    if "RS256" not in algorithms:
+        return SigningKey(algorithms, der, ECKey.import_key(der))
+    if declared not in (None, *algorithms):
         raise ValueError("the key is for another algorithm")
-    return SigningKey(rsa_algorithm or algorithm, der, RSAKey.import_key(der))
+    return SigningKey((declared,) if declared else algorithms, der, RSAKey.import_key(der))
 
 
 def parse_key_set(body: bytes) -> frozenset[SigningKey]:
@@ -79,12 +80,14 @@ def _key(entry: _Entry) -> SigningKey:
         return key_from_der(public_key_der(entry.value))
     # The standard forbids padding, but some servers add it and Java's libraries take it.
     n, e, x, y = (number.rstrip("=") for number in (entry.n, entry.e, entry.x, entry.y))
-    jwk: ECKey | RSAKey
+    jwk: ECKey | OKPKey | RSAKey
     if entry.kty == "RSA":
         jwk = RSAKey.import_key({"kty": "RSA", "n": n, "e": e})
     elif entry.kty == "EC":
         jwk = ECKey.import_key({"kty": "EC", "crv": entry.crv, "x": x, "y": y})
+    elif entry.kty == "OKP":
+        jwk = OKPKey.import_key({"kty": "OKP", "crv": entry.crv, "x": x})
     else:
-        raise ValueError("the key is neither RSA nor EC")
+        raise ValueError("the key's type is not RSA, EC or OKP")
     der = jwk.public_key.public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
     return key_from_der(der, entry.alg)

@@ -8,6 +8,7 @@ in a provider's name is never read as RADAR's.
 import re
 import threading
 import time
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple, Protocol
@@ -29,8 +30,9 @@ from app.auth.key_sources import (
 from app.auth.provider_tokens import ProviderTokens
 from app.auth.radar_tokens import RadarTokens
 from app.auth.sender import Sender
-from app.auth.signing_keys import ALGORITHMS, SigningKey
+from app.auth.signing_keys import SigningKey
 from app.config import AuthSettings
+from app.config.public_keys import ALGORITHMS
 from app.overload.deadline import Deadline
 
 MAX_TOKEN_CHARS = 64 * 1024
@@ -39,6 +41,9 @@ CACHE_CHARS = 6 * 1024 * 1024
 
 _COMPACT = re.compile(r"[\w-]+\.[\w-]+\.[\w-]+", re.ASCII)
 _NOT_A_JWT = "The token is not a signed JWT"
+
+# RFC 9864 has newer names for this algorithm. Only the token's issuer could act on the warning.
+warnings.filterwarnings("ignore", "EdDSA is deprecated")
 
 
 class _Registry(jws.JWSRegistry):
@@ -126,11 +131,14 @@ class Verifier:
         except TokenRejected as rejection:
             # An expired token is the commonest reason why a phone's data is missing.
             holder = reader.holder(claims)
-            rejection.sender = holder if keys.vouch_for(has_signed, deadline) else None
+            if not keys.vouch_for(has_signed, deadline):
+                raise self._naming_issuer(rejection, claims) from None
+            rejection.sender = holder
             raise
         key = keys.find(has_signed, deadline)
         if key is None or not keys.still_has(key):
-            raise TokenRejected("The token's signature matches no known key")
+            unsigned = TokenRejected("The token's signature matches no known key")
+            raise self._naming_issuer(unsigned, claims)
         sender = reader.sender(claims)
         with self._cache_lock:
             self._cache[token] = _Verified(sender, keys, key, len(token))
@@ -156,7 +164,17 @@ class Verifier:
             return provider
         if settings.accepts_radar and (not settings.issuers or name in settings.issuers):
             return self._radar
-        raise TokenRejected("The token's issuer is not accepted")
+        raise TokenRejected(f"The token's issuer {name[:200]!a} is not accepted")
+
+    def _naming_issuer(self, rejection: TokenRejected, claims: Claims) -> TokenRejected:
+        """A provider's token is read as RADAR's if its issuer is misspelt in the settings."""
+        name = text(claims.get("iss"))
+        if not (name and self._providers) or name in (*self._providers, *self._settings.issuers):
+            return rejection
+        return TokenRejected(
+            f"The token's issuer {name[:200]!a} is not one of auth.providers, so it was read as "
+            f"RADAR's. {rejection}"
+        )
 
     def _parse(self, token: str) -> tuple[jws.CompactSignature, dict[str, Any]]:
         if len(token) > MAX_TOKEN_CHARS or not _COMPACT.fullmatch(token):
@@ -177,7 +195,7 @@ class Verifier:
         return signature, claims
 
     def _has_signed(self, signature: jws.CompactSignature, key: SigningKey) -> bool:
-        if signature.headers()["alg"] != key.algorithm:
+        if signature.headers()["alg"] not in key.algorithms:
             return False
         try:
             return jws.validate_compact(signature, key.jwk, registry=self._registry)

@@ -3,7 +3,7 @@
 from app.config.console import ConsoleSettings, OidcSettings, PortalSettings
 from app.config.errors import ConfigError
 from app.config.load import load_settings
-from app.config.public_keys import public_key_der, signing_algorithm
+from app.config.public_keys import public_key_der, signing_algorithms
 from app.config.quota import Quota
 from app.config.rules import AccessRule
 from app.config.settings import (
@@ -34,5 +34,5 @@ __all__ = [
     "Settings",
     "load_settings",
     "public_key_der",
-    "signing_algorithm",
+    "signing_algorithms",
 ]

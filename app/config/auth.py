@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from app.config.document import Section
 from app.config.errors import ConfigError
-from app.config.public_keys import public_key_der, signing_algorithm
+from app.config.public_keys import public_key_der, signing_algorithms
 from app.config.reader import Environ, read_section, read_values
 from app.config.rules import RuleReader
 from app.config.settings import AuthSettings, ProviderSettings
@@ -100,7 +100,7 @@ def _listed_keys(section: Section) -> list[bytes]:
     for value in dict.fromkeys(section.values("ecdsa") + section.values("rsa")):
         try:
             keys.append(public_key_der(value.text))
-            signing_algorithm(keys[-1])
+            signing_algorithms(keys[-1])
         except ValueError as error:
             raise value.error(str(error)) from None
     section.close()
@@ -133,7 +133,7 @@ def _stored_keys(section: Section, environ: Environ) -> list[bytes]:
         raise alias.error(f"names no certificate in the key store, which has: {held}")
     try:
         key = certificate.public_key().public_bytes(Encoding.DER, PublicFormat.SubjectPublicKeyInfo)
-        signing_algorithm(key)
+        signing_algorithms(key)
     except (ValueError, UnsupportedAlgorithm) as error:
         raise alias.error(f"names a key that cannot be used: {error}") from None
     return [key]

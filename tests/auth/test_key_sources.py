@@ -87,16 +87,20 @@ def test_unusable_keys_are_skipped_one_by_one():
         {"kty": "RSA"},
         {"kty": "RSA", "n": 5},
         {"kty": "EC", "value": "text"},
-        OKPKey.generate_key().as_dict(private=False),
+        OKPKey.generate_key("X25519").as_dict(private=False),
         {**ec, "x": ec["y"]},
         {**ec, "crv": "P-1"},
         {**ec, "use": "enc"},
-        {**public, "alg": "PS256"},
+        {**public, "alg": "RSA-OAEP"},
     ]
     usable = [ec, {**public, "alg": "RS512"}, {"alg": "X", "value": rsa.as_pem().decode()}]
     assert parse_key_set(json.dumps({"keys": unusable}).encode()) == frozenset()
     keys = parse_key_set(json.dumps({"keys": unusable + usable}).encode())
-    assert sorted(key.algorithm for key in keys) == ["ES384", "RS256", "RS512"]
+    assert sorted(" ".join(key.algorithms) for key in keys) == [
+        "ES384",
+        "RS256 RS384 RS512 PS256 PS384 PS512",
+        "RS512",
+    ]
 
 
 def test_a_new_key_works_at_once_and_the_withdrawn_one_stops(issuer, verifier):
@@ -228,7 +232,9 @@ def test_padded_numbers_in_a_key_set_are_taken():
     assert {key.der for key in found} == {key.as_der(private=False) for key in keys}
 
 
-def test_a_portal_without_keys_beside_a_good_key_set_is_no_outage(issuer):
+@pytest.mark.parametrize("status", [401, 404])
+def test_a_portal_without_keys_beside_a_good_key_set_is_no_outage(issuer, status):
+    issuer.app.get("/portal/oauth/token_key", endpoint="none")(lambda: ({}, status))
     urls = (f"{issuer.url}/portal/oauth/token_key", f"{issuer.url}/.well-known/jwks.json")
     verifier = Verifier(AuthSettings(key_urls=urls))
     with pytest.raises(TokenRejected):

@@ -84,7 +84,7 @@ def test_a_token_within_the_leeway_or_with_one_audience_is_accepted(changes):
         ({"scope": None}, "no scope"),
         ({"ati": "1", "jti": "2"}, "refresh token"),
         ({"key": ECKey.generate_key("P-256")}, "no known key"),
-        ({"algorithm": "RS512", "key": KEYS["RS256"]}, "no known key"),
+        ({"algorithm": "PS256", "key": RSAKey.generate_key(2048)}, "no known key"),
         ({"header": {"crit": ["b64"], "b64": True}}, "extension"),
         ({"payload": [CLAIMS]}, "not a signed JWT"),
         ({"payload": b'{"a":' + b"[" * 20000}, "not a signed JWT"),

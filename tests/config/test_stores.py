@@ -6,7 +6,7 @@ import pytest
 from confluent_kafka import Producer
 from cryptography import x509
 from cryptography.hazmat.primitives import hashes
-from cryptography.hazmat.primitives.asymmetric import ec, ed25519, rsa
+from cryptography.hazmat.primitives.asymmetric import ec, rsa, x25519
 from cryptography.hazmat.primitives.serialization import (
     BestAvailableEncryption,
     Encoding,
@@ -144,7 +144,7 @@ def test_static_keys_are_read_under_either_label_and_on_one_line(load):
     [
         KEY_PEM,
         public(rsa.generate_private_key(65537, 1024), Encoding.PEM).decode(),
-        public(ed25519.Ed25519PrivateKey.generate(), Encoding.PEM).decode(),
+        public(x25519.X25519PrivateKey.generate(), Encoding.PEM).decode(),
     ],
     ids=["private", "short", "another kind"],
 )

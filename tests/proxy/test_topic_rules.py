@@ -4,10 +4,13 @@ import time
 from unittest import mock
 
 import pytest
+from joserfc import jwt
+from joserfc.jwk import ECKey, OKPKey, RSAKey
 
 from app.demo.issuer import Issuer
 from tests.proxy.caller import CLIENT, SYSTEM_ADMIN, entry_codes, pulse_bytes, record_schema
 from tests.support.samples import record_set
+from tests.support.services import Issuer as KeyServer
 from tests.support.site import BINARY, key, pulse
 
 HEADER_MODE = "org.radarbase.gateway.inject.EcdsaJwtEnhancerFactory"
@@ -149,3 +152,97 @@ def test_a_null_project_means_nothing_in_a_providers_key(make_caller, topic, sho
     assert reply.status_code == 200
     [stored] = topic.keys()
     assert stored["projectId"] is None
+
+
+@pytest.fixture
+def post_as(make_caller, shop, topic):
+    """Post a provider's token to a gateway that also has RADAR's keys, and these rules."""
+
+    def post_as(rules, **claims):
+        caller = make_caller(auth=providers(shop, *rules))
+        return caller.post(topic, topic.batch(pulse()), headers=bearer(shop, **claims))
+
+    return post_as
+
+
+@pytest.mark.parametrize(
+    ("claims", "status"),
+    [
+        ({"client_id": "api"}, 200),
+        ({"client_id": "another app"}, 401),
+        ({"client_id": "api", "aud": "another api"}, 401),
+        ({"aud": "api", "token_use": "id", "scope": None}, 401),
+    ],
+)
+def test_cognitos_access_token_has_its_client_as_the_audience(post_as, claims, status):
+    rules = [{"when": {"cognito:groups": "devices"}, "topics": ["*"]}]
+    cognito = {"aud": None, "token_use": "access", "cognito:groups": ["devices"]}
+
+    assert post_as(rules, **cognito | claims).status_code == status
+
+
+def test_a_workloads_token_gets_only_what_a_rule_grants_to_its_subject(post_as, topic):
+    job = {"sub": "repo:study/app:ref:refs/heads/main", "scope": None}
+    anybody = {"when": {}, "topics": ["*"]}
+    named = {"when": {"sub": job["sub"]}, "topics": [topic.name]}
+
+    unnamed = post_as([anybody], **job)
+
+    assert unnamed.status_code == 401 and "a rule must name its sub" in unnamed.json["message"]
+    assert post_as([anybody, named | {"topics": ["other"]}], **job).status_code == 403
+    assert post_as([named], **job, nonce="of a login").status_code == 401
+    assert post_as([anybody, named], **job | {"sub": "repo:other"}).status_code == 401
+    assert topic.messages() == []
+    assert post_as([named], **job).status_code == 200
+
+
+@pytest.mark.parametrize("audience", ["api", "res_gateway"])
+def test_an_issuer_that_differs_by_a_slash_is_named(post_as, shop, audience):
+    reply = post_as([{"when": {}, "topics": ["*"]}], iss=f"{shop.url}/", aud=audience)
+
+    assert reply.status_code == 401
+    assert f"issuer '{shop.url}/' is not one of auth.providers" in reply.json["message"]
+
+
+def test_radars_own_expired_token_is_not_blamed_on_its_issuer(make_caller, shop, topic):
+    caller = make_caller(auth=providers(shop, {"when": {}, "topics": ["*"]}))
+
+    assert caller.post(topic, {}, exp=1).json["message"] == "The token has expired"
+
+
+RSA = RSAKey.generate_key(2048)
+CURVES = {"ES256": "P-256", "ES384": "P-384", "ES512": "P-521", "ES256K": "secp256k1"}
+SIGNERS = [
+    *((f"{kind}{bits}", RSA) for kind in ("RS", "PS") for bits in (256, 384, 512)),
+    *((name, ECKey.generate_key(curve)) for name, curve in CURVES.items()),
+    *((name, OKPKey.generate_key(c)) for c in ("Ed25519", "Ed448") for name in ("EdDSA", c)),
+]
+
+
+@pytest.mark.filterwarnings("ignore:EdDSA is deprecated")
+@pytest.mark.parametrize(
+    ("algorithm", "signer", "declared", "status"),
+    [
+        *((name, signer, said, 200) for name, signer in SIGNERS for said in (name, None)),
+        ("PS256", RSA, "RS256", 401),
+    ],
+)
+def test_each_public_key_algorithm_is_taken(
+    make_caller, topic, algorithm, signer, declared, status
+):
+    published = signer.as_dict(private=False) | {"alg": declared}
+    claims = {"iss": "shop", "aud": "api", "exp": time.time() + 60, "scope": "w"}
+    token = jwt.encode({"alg": algorithm}, claims, signer, algorithms=[algorithm])
+    server = KeyServer()
+    server.answer = lambda _: (200, {"keys": [published]})
+    with server:
+        provider = {"issuer": "shop", "audience": "api", "keysUrl": server.url}
+        caller = make_caller(
+            auth={"providers": [provider | {"rules": [{"when": {}, "topics": "*"}]}]}
+        )
+
+        reply = caller.post(
+            topic, topic.batch(pulse()), headers={"Authorization": f"Bearer {token}"}
+        )
+
+    assert reply.status_code == status
