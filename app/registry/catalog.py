@@ -8,6 +8,7 @@ Clients read the registry themselves, so they can know a version before this cac
 would be wrong in that case is decided only on a latest version that the registry has confirmed.
 """
 
+import logging
 import time
 from collections.abc import Callable, Hashable
 from contextlib import suppress
@@ -26,7 +27,9 @@ from app.codec.schema.parse import Schema, parse_schema
 from app.config import RegistrySettings
 from app.overload.deadline import Deadline
 from app.registry.client import Registered, RegistryClient
-from app.registry.errors import RegistryUnavailable, UnreadableSchema, UnusableSchema
+from app.registry.errors import RegistryUnavailable, UnknownSchema, UnreadableSchema, UnusableSchema
+
+log = logging.getLogger(__name__)
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
@@ -73,8 +76,11 @@ class Catalog:
             return RefreshingCache(load, max_age_s=settings.refresh_s, late=late)
 
         def version(key: tuple[str, int | None]) -> Registered:
-            return client.version(*key)
+            found = client.version(*key)
+            self._note_id(key[0], found)
+            return found
 
+        self._ids: dict[tuple[str, int | None], int] = {}
         self._by_id = cache(client.by_id)
         self._by_version = cache(version)
         self._versions = cache(client.versions)
@@ -130,7 +136,10 @@ class Catalog:
             return _route(subject, sent, latest, moves=may_move and _can_move(sent, latest))
         if name == latest.id:
             return _route(subject, latest, latest)
-        schema = self.schema(name, deadline)
+        try:
+            schema = self.schema(name, deadline)
+        except UnknownSchema as error:
+            raise UnknownSchema(f"{error}. The latest id of {subject} is {latest.id}") from None
         try:
             # The schema may be a version that is newer than the cached latest one.
             met_at = self._first_met_at(subject, hash(name))
@@ -196,6 +205,18 @@ class Catalog:
         raise UnusableSchema(
             f"{what} is not a version of {subject}, and does not map to the latest: {reason}"
         )
+
+    def _note_id(self, subject: str, found: Registered) -> None:
+        """A version's id changes only if the registry has lost its data and been filled again."""
+        before = self._ids.get((subject, found.version), found.id)
+        self._ids[subject, found.version] = found.id
+        if before != found.id:
+            log.error(
+                "The id of version %s of %s has changed from %d to %d, as if the registry was "
+                "restored with other ids. Clients that still send the old id may be refused, and "
+                "consumers may misread the records that are stored under it.",
+                *(found.version, subject, before, found.id),
+            )
 
     def _history(self, subject: str, latest: Registered, deadline: Deadline) -> list[Registered]:
         known = self._versions.get(subject, deadline)

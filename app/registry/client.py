@@ -28,7 +28,7 @@ _PASSING_STATUSES = (429, 502, 503, 504)
 _MAX_REPLY_BYTES = 4 * 1024 * 1024
 _MAX_REFERENCES = 500
 _PARALLEL_VERSIONS = 8
-#: Any other 404 comes from a wrong URL or a proxy, and says nothing about the schema.
+#: Confluent's codes for a subject, a version and an id that do not exist.
 _ABSENT_CODES = (40401, 40402, 40403)
 
 #: One object for each text, so that what is compiled for a schema survives a refresh.
@@ -162,6 +162,7 @@ class RegistryClient:
     def _get(self, path: str, type_: type[T], what: str) -> T:
         """Try each server in turn, and once more after a failure that may pass."""
         attempts = [(url, False) for url in self._urls]
+        problem: str | FetchError
         while attempts:
             url, is_retry = attempts.pop(0)
             time.sleep(_RETRY_PAUSE_S if is_retry else 0)
@@ -171,19 +172,31 @@ class RegistryClient:
                 reply = self._fetch(url + path, timeout_s)
                 if reply.status == 200:
                     return msgspec.json.decode(reply.body, type=type_)
-                if reply.status == 404 and _error_code(reply.body) in _ABSENT_CODES:
+                if reply.status == 404 and self._means_absent(reply, url, timeout_s):
                     raise UnknownSchema(f"The registry has no {what}")
                 problem, may_pass = f"it answered {reply.status}", reply.status in _PASSING_STATUSES
             except (msgspec.DecodeError, UnicodeDecodeError):
                 problem, may_pass = "its reply is not of the expected form", False
             except FetchError as error:
                 was_cut_short = error.failure == "timeout" and has_standby
-                problem, may_pass = str(error), error.failure == "broken" or was_cut_short
+                problem, may_pass = error, error.failure == "broken" or was_cut_short
             if may_pass and not is_retry:
                 attempts.append((url, True))
             # The next look-up starts with a server that has not just failed.
             self._urls = (*(other for other in self._urls if other != url), url)
-        raise RegistryUnavailable(f"The schema registry could not give the {what}: {problem}")
+        text = f"The schema registry could not give the {what}: {problem}"
+        raise RegistryUnavailable(text) from problem if isinstance(problem, FetchError) else None
+
+    def _means_absent(self, reply: Fetched, url: str, timeout_s: float) -> bool:
+        """A 404 can also come from a wrong URL or a proxy, and then says nothing of the schema.
+
+        Older versions of Apicurio give the plain code 404 for a missing subject, as Confluent does
+        for a wrong URL. That code is believed if the same URL lists its subjects.
+        """
+        code = _error_code(reply.body)
+        if code == 404:
+            return self._fetch(f"{url}/subjects", timeout_s).status == 200
+        return code in _ABSENT_CODES
 
     def _fetch(self, url: str, timeout_s: float) -> Fetched:
         login = self._login.headers()

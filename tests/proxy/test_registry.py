@@ -6,10 +6,11 @@ import socket
 
 import pytest
 
-from tests.proxy.caller import entries, pulse_bytes, record_schema, refusal, v3_record
+from tests.proxy.caller import CLIENT, entries, pulse_bytes, record_schema, refusal, v3_record
+from tests.support.gateway import wait_for
 from tests.support.samples import record_set
 from tests.support.services import Registry
-from tests.support.site import BINARY, Site, pulse
+from tests.support.site import BINARY, HEART_RATE, OBSERVATION_KEY, Site, pulse
 
 OUTAGE = (502, "bad_gateway", 50002)
 LOGIN = "gate:p@ss:wörd"
@@ -176,3 +177,39 @@ def test_a_stalled_first_url_does_not_hide_a_healthy_second(site, make_caller, t
         reply = make_caller(kafka=using(urls)).post(topic, record_set([pulse_bytes()]), BINARY)
 
     assert reply.status_code == 200
+
+
+class OldApicurio(Registry):
+    def answer(self, request):
+        status, body = super().answer(request)
+        return status, {"error_code": 404, "message": "No artifact"} if status == 404 else body
+
+
+def test_a_plain_404_means_no_such_subject_if_the_registry_lists_its_subjects(site, make_caller):
+    with OldApicurio() as registry:
+        topic = topic_in(site, registry, HEART_RATE, None)
+        caller = make_caller(kafka=using(registry.url))
+        keyless = {"value_schema_id": topic.value_id, "records": [{"value": pulse()}]}
+
+        assert caller.post(topic, keyless, **CLIENT).status_code == 200
+        assert caller.post(topic, keyless | {"value_schema_id": 99}, **CLIENT).status_code == 422
+    assert topic.values() == [pulse()]
+
+
+def test_a_registry_that_is_restored_with_other_ids_is_named(site, make_caller, caplog):
+    with Registry() as registry:
+        topic = topic_in(site, registry)
+        caller = make_caller(kafka=using(registry.url) | {"schemaRefresh": 0.1})
+        assert caller.post(topic, topic.batch(pulse())).status_code == 200
+        assert "has changed" not in caplog.text
+        registry.clear(first_id=100)
+        registry.register(f"{topic.name}-key", OBSERVATION_KEY)
+        registry.register(f"{topic.name}-value", HEART_RATE)
+
+        def names_the_new_id():
+            reply = caller.post(topic, topic.batch(pulse()))
+            return f"The latest id of {topic.name}-key is 100" in reply.text
+
+        wait_for(names_the_new_id, "the refusal")
+
+    assert f"version 1 of {topic.name}-key has changed from 1 to 100" in caplog.text
