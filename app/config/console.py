@@ -14,7 +14,7 @@ from app.config.addresses import (
 from app.config.document import Section
 from app.config.errors import ConfigError
 from app.config.reader import SECRET, Environ, S, Setting, SettingsStruct, missing_keys, read_values
-from app.config.values import Value
+from app.config.values import AMBIGUOUS_NUMBER, Value
 
 _LOOPBACK = ("127.0.0.1", 8091)
 _MAX_ENTRIES = 1000
@@ -28,6 +28,8 @@ def duration_ms(text: str) -> int:
     """Raises ValueError."""
     if not (match := _DURATION.fullmatch(text.strip().lower())):
         raise ValueError("must be a number with the unit s, m, h, d or w, such as 24h")
+    if AMBIGUOUS_NUMBER.fullmatch(match[1]):
+        raise ValueError("must not have a dot before three digits, which could mark thousands")
     return int(float(match[1]) * _UNITS_MS[match[2]])
 
 
@@ -89,7 +91,7 @@ class Expectation(SettingsStruct, frozen=True):
 
     within_ms: Annotated[int, Setting("within", _time_or_never)]
     project: Annotated[str, Setting("project")] = "*"
-    topic: Annotated[str, Setting("topic")] = "*"
+    topic: Annotated[str, Setting("topic", Value.topic_pattern)] = "*"
     #: The producer and the model that the roster gives, with a space between them.
     device: Annotated[str, Setting("device")] = "*"
 

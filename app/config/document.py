@@ -17,12 +17,16 @@ from app.config.values import MAX_FILE_BYTES, Value
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
 _NAME = re.compile(r"[\w.-]{1,100}")
-TOPIC_PATTERN = re.compile(r"[A-Za-z0-9._*?-]{1,249}")
+#: Any text on one line. `Section.patterns` checks such keys itself, since they are no secrets.
+_ANY_NAME = re.compile(r".{1,300}")
 _MAX_MERGES = 32
 #: Lists are bounded because each entry can be an alias that repeats one long value.
 _MAX_ENTRIES = 200
 #: Text that is copied from a web page or a chat has these, and YAML takes them for letters.
 _ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u3000]"
+#: Curly quotes, long dashes, an ellipsis, invisible characters, and East Asian wide forms.
+_TYPOGRAPHIC = re.compile("[\u00ab\u00ad\u00bb\u200b-\u201f\u2026\u2060\u2212\ufeff\uff01-\uff5e]")
+_RETYPE = "has a curly quote, a long dash or another character from a word processor; retype it"
 _KEY = r"""[\w.*?"'-]{1,251}"""
 _ODD_SPACE_AT_KEY = re.compile(
     rf"[ -]*+(?:{_KEY}(?::{_ODD_SPACE}|: +{_ODD_SPACE}\s*$|{_ODD_SPACE}\s*:)"
@@ -45,7 +49,7 @@ def read_document(path: Path, warnings: list[str]) -> "Section":
     except yaml.MarkedYAMLError as error:
         # Such a space may be harmless within a value, so it is only blamed if YAML has failed.
         _refuse_odd_spaces(path, lines, re.compile(f"(?:[ -]*+|[^#]*?[:,]){_ODD_SPACE}"))
-        raise ConfigError(f"{path} is not valid YAML: {_describe(error)}") from None
+        raise ConfigError(f"{path} is not valid YAML: {_describe(error, lines)}") from None
     except (yaml.YAMLError, ValueError, OverflowError):
         raise ConfigError(f"{path} is not UTF-8 text, or holds a control character") from None
     except RecursionError:
@@ -62,7 +66,11 @@ def _refuse_odd_spaces(path: Path, lines: list[str], pattern: re.Pattern[str]) -
             raise ConfigError(f"{path} is not valid YAML: line {number} {problem}")
 
 
-def _describe(error: yaml.MarkedYAMLError) -> str:
+def _describe(error: yaml.MarkedYAMLError, lines: list[str]) -> str:
+    # YAML notices some mistakes only on a later line, and then gives both places.
+    for mark in filter(None, (error.problem_mark, error.context_mark)):
+        if _TYPOGRAPHIC.search("".join(lines[mark.line : mark.line + 1]).partition("#")[0]):
+            return f"line {mark.line + 1} {_RETYPE}"
     problem = error.problem or ""
     if "'\\t'" in problem:
         problem = "YAML allows no tab here; use spaces"
@@ -71,8 +79,8 @@ def _describe(error: yaml.MarkedYAMLError) -> str:
     else:
         # PyYAML quotes what it found, which may be part of a password. Its token names are safe.
         problem = re.sub(r"""\s*(, but found )?['"](?![<:,\]}]).*""", "", problem)
-    mark = error.problem_mark
-    return f"line {mark.line + 1}, column {mark.column + 1}: {problem}" if mark else problem
+    at = error.problem_mark
+    return f"line {at.line + 1}, column {at.column + 1}: {problem}" if at else problem
 
 
 def _is_null(node: Node) -> bool:
@@ -89,6 +97,8 @@ def _scalar(name: str, node: Node) -> Value:
         raise ConfigError(f"{name} must be a single value; quote one that starts with [ or {{")
     if not node.tag.startswith(_STANDARD_TAG):
         raise ConfigError(f"{name} starts with !, which YAML reads as a tag; quote it")
+    if not node.style and _TYPOGRAPHIC.search(node.value):
+        raise ConfigError(f"{name} {_RETYPE}, or put straight quotes around it if it is meant")
     return Value(name, node.value)
 
 
@@ -133,6 +143,8 @@ class Section:
                         raise ConfigError(f"{where} merges more than {_MAX_MERGES} sections")
                     merged = self._entries(source) | merged
                 continue
+            if isinstance(key, ScalarNode) and not key.style and _TYPOGRAPHIC.search(key.value):
+                raise ConfigError(f"{where}: line {line} {_RETYPE}")
             is_bare = node.flow_style and _is_null(value) and not value.value
             if is_bare or not isinstance(key, ScalarNode) or not self._keys.fullmatch(key.value):
                 # The message leaves the key out, since it can be a secret: YAML takes
@@ -162,8 +174,9 @@ class Section:
         node = self._nodes.get(key)
         return None if node is None or _is_null(node) else node
 
-    def section(self, key: str) -> "Section":
-        return Section(self._name_of(key), self._take(key), self.warnings, strict=self._strict)
+    def section(self, key: str, keys: re.Pattern[str] = _NAME) -> "Section":
+        name, node = self._name_of(key), self._take(key)
+        return Section(name, node, self.warnings, keys, strict=self._strict)
 
     def sections(self, key: str, limit: int) -> Iterator["Section"]:
         """The items of a list of sections. Each of them is strict."""
@@ -186,8 +199,9 @@ class Section:
 
     def patterns(self, key: str) -> list[tuple[str, "Section"]]:
         """The sections within one whose keys are topic names, with `*` and `?` as wildcards."""
-        outer = Section(self._name_of(key), self._take(key), self.warnings, TOPIC_PATTERN)
-        return [(pattern, outer.section(pattern)) for pattern in outer._nodes]
+        outer = self.section(key, _ANY_NAME)
+        names = (Value(f"{outer.name}: the name {text!r}", text) for text in outer._nodes)
+        return [(name.topic_pattern(), outer.section(name.text)) for name in names]
 
     def value(self, key: str) -> Value | None:
         node = self._take(key)

@@ -12,7 +12,11 @@ Limit = int | float | None
 
 
 def _limit(value: Value) -> float:
-    return math.inf if value.word().lower() == "unlimited" else value.integer(1, _MAX_PER_MINUTE)
+    if value.word().lower() == "unlimited":
+        return math.inf
+    if value.word()[0].isalpha():
+        raise value.error("must be a whole number, or the word unlimited")
+    return value.integer(1, _MAX_PER_MINUTE)
 
 
 class Quota(SettingsStruct, frozen=True):

@@ -10,7 +10,7 @@ from typing import Annotated
 
 from msgspec import field
 
-from app.config.document import TOPIC_PATTERN, Section
+from app.config.document import Section
 from app.config.errors import ConfigError
 from app.config.quota import Quota
 from app.config.reader import Setting, SettingsStruct, read_values
@@ -24,19 +24,13 @@ _CLAIM_NAME = re.compile(r"(?!\.)[^\s{}]{1,300}(?<![.:])")
 _PLACEHOLDER = re.compile(r"\{([^{}]*)\}")
 
 
-def _pattern(value: Value) -> str:
-    if not TOPIC_PATTERN.fullmatch(value.word()):
-        raise value.error("must be one topic name, in which * and ? are the only wildcards")
-    return value.word()
-
-
 class AccessRule(SettingsStruct, frozen=True):
     #: Its place in the file, such as `auth.rules[0] (line 12)`.
     name: str
     #: Each claim's name, with the value that the claim must be or hold.
     when: Mapping[str, str]
     #: Topic names, with `*` and `?` as wildcards.
-    topics: Annotated[tuple[str, ...], Setting("topics", _pattern)]
+    topics: Annotated[tuple[str, ...], Setting("topics", Value.topic_pattern)]
     #: Each field of the stored key with its template: fixed text alternating with claim names.
     key: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     quota: Quota | None = None

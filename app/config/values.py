@@ -16,6 +16,9 @@ INT32_MAX = 2**31 - 1
 
 # Helm prints large integers with an exponent. A leading zero is refused: Java reads it as octal.
 _NUMBER = re.compile(r"[-+]?(0|[1-9][0-9]{0,18})(\.[0-9]{1,18})?([eE][-+]?[0-9]{1,2})?")
+#: Much of the world writes 120.000 for a hundred and twenty thousand.
+AMBIGUOUS_NUMBER = re.compile(r"[-+]?[1-9][0-9]{0,2}\.[0-9]{3}")
+_TOPIC_PATTERN = re.compile(r"[A-Za-z0-9._*?-]{1,249}")
 _BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
 
@@ -53,6 +56,11 @@ class Value:
     def decimal(self) -> Decimal:
         if not _NUMBER.fullmatch(self.text.strip()):
             raise self.error("must be a plain number, with no unit, separator or leading zero")
+        if AMBIGUOUS_NUMBER.fullmatch(self.text.strip()):
+            raise self.error(
+                "has a dot that could mark thousands or decimals; leave it out, or write more or "
+                "fewer than three decimals"
+            )
         return Decimal(self.text.strip())
 
     def number(self, low: float, high: float) -> float:
@@ -66,6 +74,11 @@ class Value:
         if number != int(number) or not low <= number <= high:
             raise self.error(f"must be a whole number from {low} to {high}")
         return int(number)
+
+    def topic_pattern(self) -> str:
+        if not _TOPIC_PATTERN.fullmatch(self.word()):
+            raise self.error("must be one topic name, in which * and ? are the only wildcards")
+        return self.word()
 
     def split(self) -> list["Value"]:
         """The items of a comma-separated list."""

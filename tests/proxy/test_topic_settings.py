@@ -43,7 +43,7 @@ def test_each_setting_comes_from_the_first_pattern_that_has_it(settings_with):
     [
         ({"a*": {"key": "text"}}, r"topics\.a\*\.key must be avro or string"),
         ({"a*": {"tombstone": True}}, "did you mean tombstones"),
-        ({"a b": {}}, "topics: line"),
+        ({"a b": {}}, "topics: the name 'a b' must be one topic name"),
         (["a"], "topics must be a section"),
     ],
 )
