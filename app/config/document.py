@@ -9,10 +9,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-import yaml
 from yaml import MappingNode, Node, ScalarNode, SequenceNode
 
 from app.config.errors import ConfigError
+from app.config.syntax import ODD_SPACE, RETYPE, TYPOGRAPHIC, compose
 from app.config.values import MAX_FILE_BYTES, Value
 
 _STANDARD_TAG = "tag:yaml.org,2002:"
@@ -22,16 +22,6 @@ _ANY_NAME = re.compile(r".{1,300}")
 _MAX_MERGES = 32
 #: Lists are bounded because each entry can be an alias that repeats one long value.
 _MAX_ENTRIES = 200
-#: Text that is copied from a web page or a chat has these, and YAML takes them for letters.
-_ODD_SPACE = "[\u00a0\u2000-\u200b\u202f\u205f\u3000]"
-#: Curly quotes, long dashes, an ellipsis, invisible characters, and East Asian wide forms.
-_TYPOGRAPHIC = re.compile("[\u00ab\u00ad\u00bb\u200b-\u201f\u2026\u2060\u2212\ufeff\uff01-\uff5e]")
-_RETYPE = "has a curly quote, a long dash or another character from a word processor; retype it"
-_KEY = r"""[\w.*?"'-]{1,251}"""
-_ODD_SPACE_AT_KEY = re.compile(
-    rf"[ -]*+(?:{_KEY}(?::{_ODD_SPACE}|: +{_ODD_SPACE}\s*$|{_ODD_SPACE}\s*:)"
-    rf"|{_ODD_SPACE}\s*+(?:{_KEY}:|- ))"
-)
 
 
 def read_document(path: Path, warnings: list[str]) -> "Section":
@@ -42,45 +32,10 @@ def read_document(path: Path, warnings: list[str]) -> "Section":
         raise ConfigError(f"{path} cannot be read: {error.strerror}") from None
     if len(content) > MAX_FILE_BYTES:
         raise ConfigError(f"{path} is larger than {MAX_FILE_BYTES} bytes")
-    lines = content.decode("utf-8-sig", "replace").split("\n")
-    _refuse_odd_spaces(path, lines, _ODD_SPACE_AT_KEY)
-    try:
-        root = yaml.compose(content, Loader=yaml.SafeLoader)
-    except yaml.MarkedYAMLError as error:
-        # Such a space may be harmless within a value, so it is only blamed if YAML has failed.
-        _refuse_odd_spaces(path, lines, re.compile(f"(?:[ -]*+|[^#]*?[:,]){_ODD_SPACE}"))
-        raise ConfigError(f"{path} is not valid YAML: {_describe(error, lines)}") from None
-    except (yaml.YAMLError, ValueError, OverflowError):
-        raise ConfigError(f"{path} is not UTF-8 text, or holds a control character") from None
-    except RecursionError:
-        raise ConfigError(f"{path} is nested too deeply") from None
+    root = compose(str(path), content)
     if not isinstance(root, MappingNode):
         raise ConfigError(f"{path} must hold the sections server, kafka and auth")
     return Section("", root, warnings)
-
-
-def _refuse_odd_spaces(path: Path, lines: list[str], pattern: re.Pattern[str]) -> None:
-    for number, line in enumerate(lines, 1):
-        if pattern.match(line):
-            problem = "has a no-break space or another unusual one; type a plain space there"
-            raise ConfigError(f"{path} is not valid YAML: line {number} {problem}")
-
-
-def _describe(error: yaml.MarkedYAMLError, lines: list[str]) -> str:
-    # YAML notices some mistakes only on a later line, and then gives both places.
-    for mark in filter(None, (error.problem_mark, error.context_mark)):
-        if _TYPOGRAPHIC.search("".join(lines[mark.line : mark.line + 1]).partition("#")[0]):
-            return f"line {mark.line + 1} {_RETYPE}"
-    problem = error.problem or ""
-    if "'\\t'" in problem:
-        problem = "YAML allows no tab here; use spaces"
-    elif re.search("alias|tag|anchor|cannot start", f"{error.context} {problem}"):
-        problem = "only a quoted value may start with one of * & ! % @ `"
-    else:
-        # PyYAML quotes what it found, which may be part of a password. Its token names are safe.
-        problem = re.sub(r"""\s*(, but found )?['"](?![<:,\]}]).*""", "", problem)
-    at = error.problem_mark
-    return f"line {at.line + 1}, column {at.column + 1}: {problem}" if at else problem
 
 
 def _is_null(node: Node) -> bool:
@@ -97,8 +52,8 @@ def _scalar(name: str, node: Node) -> Value:
         raise ConfigError(f"{name} must be a single value; quote one that starts with [ or {{")
     if not node.tag.startswith(_STANDARD_TAG):
         raise ConfigError(f"{name} starts with !, which YAML reads as a tag; quote it")
-    if not node.style and _TYPOGRAPHIC.search(node.value):
-        raise ConfigError(f"{name} {_RETYPE}, or put straight quotes around it if it is meant")
+    if not node.style and TYPOGRAPHIC.search(node.value):
+        raise ConfigError(f"{name} {RETYPE}, or put straight quotes around it if it is meant")
     return Value(name, node.value)
 
 
@@ -143,13 +98,13 @@ class Section:
                         raise ConfigError(f"{where} merges more than {_MAX_MERGES} sections")
                     merged = self._entries(source) | merged
                 continue
-            if isinstance(key, ScalarNode) and not key.style and _TYPOGRAPHIC.search(key.value):
-                raise ConfigError(f"{where}: line {line} {_RETYPE}")
+            if isinstance(key, ScalarNode) and not key.style and TYPOGRAPHIC.search(key.value):
+                raise ConfigError(f"{where}: line {line} {RETYPE}")
             is_bare = node.flow_style and _is_null(value) and not value.value
             if is_bare or not isinstance(key, ScalarNode) or not self._keys.fullmatch(key.value):
                 # The message leaves the key out, since it can be a secret: YAML takes
                 # `password:secret` for a key, and also the `b` of `{password: a,b}`.
-                has_odd_space = isinstance(key, ScalarNode) and re.search(_ODD_SPACE, key.value)
+                has_odd_space = isinstance(key, ScalarNode) and re.search(ODD_SPACE, key.value)
                 cause = "; it has a no-break space" if has_odd_space else ""
                 raise ConfigError(f"{where}: line {line} is not of the form `name: value`{cause}")
             if self._strict and _is_null(value):
