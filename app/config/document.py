@@ -24,7 +24,8 @@ _MAX_MERGES = 32
 _MAX_ENTRIES = 200
 
 
-def read_document(path: Path, warnings: list[str]) -> "Section":
+def read_document(path: Path, more: Value, warnings: list[str]) -> "Section":
+    """`more` is YAML text whose settings are added to the file's, and take precedence."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_FILE_BYTES + 1)
@@ -35,7 +36,10 @@ def read_document(path: Path, warnings: list[str]) -> "Section":
     root = compose(str(path), content)
     if not isinstance(root, MappingNode):
         raise ConfigError(f"{path} must hold the sections server, kafka and auth")
-    return Section("", root, warnings)
+    override = compose(more.name, more.text.encode())
+    if not isinstance(override, MappingNode | None):
+        raise more.error("must hold sections of the file as YAML, and not a file's name")
+    return Section("", root, warnings, override=override)
 
 
 def _is_null(node: Node) -> bool:
@@ -60,7 +64,8 @@ def _scalar(name: str, node: Node) -> Value:
 class Section:
     """A mapping of the file. Null counts as absent. `close` refuses any key that was not read.
 
-    A `strict` section refuses an entry that is null or repeated.
+    A `strict` section refuses an entry that is null or repeated. The values and lists of `override`
+    replace those of `node`, and sections that both have are merged in the same way.
     """
 
     def __init__(
@@ -71,6 +76,7 @@ class Section:
         keys: re.Pattern[str] = _NAME,
         *,
         strict: bool = False,
+        override: Node | None = None,
     ) -> None:
         self.name = name
         self.line = node.start_mark.line + 1 if node else None
@@ -80,6 +86,12 @@ class Section:
         self._asked: list[str] = []
         self._merges = 0
         self._nodes = {} if node is None else self._entries(node)
+        self._overrides: dict[str, Node] = {}
+        for key, new in self._entries(override).items() if override else ():
+            if isinstance(new, MappingNode) and isinstance(self._nodes.get(key), MappingNode):
+                self._overrides[key] = new
+            elif not _is_null(new):
+                self._nodes[key] = new
 
     def _entries(self, node: Node) -> dict[str, Node]:
         where = self.name or "the file"
@@ -130,8 +142,8 @@ class Section:
         return None if node is None or _is_null(node) else node
 
     def section(self, key: str, keys: re.Pattern[str] = _NAME) -> "Section":
-        name, node = self._name_of(key), self._take(key)
-        return Section(name, node, self.warnings, keys, strict=self._strict)
+        name, node, override = self._name_of(key), self._take(key), self._overrides.get(key)
+        return Section(name, node, self.warnings, keys, strict=self._strict, override=override)
 
     def sections(self, key: str, limit: int) -> Iterator["Section"]:
         """The items of a list of sections. Each of them is strict."""

@@ -22,6 +22,7 @@ from app.config.settings import (
     TopicSettings,
 )
 from app.config.telemetry import read_trace_exporters
+from app.config.values import Value
 
 DEFAULT_PATHS = (Path("gateway.yml"), Path("/etc/radar-gateway/gateway.yml"))
 
@@ -29,7 +30,8 @@ DEFAULT_PATHS = (Path("gateway.yml"), Path("/etc/radar-gateway/gateway.yml"))
 def load_settings(path: str | Path | None = None, environ: Environ = os.environ) -> Settings:
     """Read `path`, else GATEWAY_CONFIG, else the first default file. Raises `ConfigError`."""
     warnings: list[str] = []
-    root = read_document(_locate(path, environ), warnings)
+    more = Value("GATEWAY_SETTINGS", environ.get("GATEWAY_SETTINGS", ""))
+    root = read_document(_locate(path, environ), more, warnings)
     resource_config = root.value("resourceConfig")
     server, auth, kafka = root.section("server"), root.section("auth"), root.section("kafka")
     retries, quarantine = root.section("retries"), root.section("quarantine")

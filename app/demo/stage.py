@@ -27,6 +27,7 @@ _START_TIMEOUT_S = 60
 _SETTING_PREFIXES = (
     "ACTIVITY_",
     "CONSOLE_",
+    "GATEWAY_",
     "KAFKA_",
     "QUARANTINE_",
     "QUOTAS_",

@@ -191,3 +191,44 @@ def test_accept_expiry_is_ignored_with_a_warning(load):
 )
 def test_a_number_out_of_range_is_refused_with_the_range(refusal, section, key, expected):
     assert refusal(**{section: {key: 0}}) == f"{section}.{key} must be {expected}"
+
+
+MORE_SETTINGS = """\
+auth:
+  checkSourceId: false
+  publicKeyUrls: [http://new/keys]
+  rules: [{when: {client_id: fitbit}, topics: "connect_*"}]
+  providers: [{issuer: "http://shop", audience: api, rules: [{when: {}, topics: orders}]}]
+  managementPortalUrl:
+topics:
+  orders: {key: string}
+server:
+"""
+
+
+def test_a_variable_adds_sections_and_replaces_only_the_values_and_lists_that_it_has(load):
+    auth = {"checkSourceId": True, "leeway": 5, "publicKeyUrls": ["http://old/keys"]}
+
+    settings = load({"GATEWAY_SETTINGS": MORE_SETTINGS}, auth=auth, server={"threads": 9})
+
+    assert settings.auth.key_urls == ("http://mp:8080/mp/oauth/token_key", "http://new/keys")
+    assert (settings.auth.check_source_id, settings.auth.leeway_s) == (False, 5)
+    assert settings.auth.rules[0].topics == ("connect_*",)
+    assert settings.auth.providers[0].issuer == "http://shop"
+    assert settings.topic("orders").string_keys and settings.server.threads == 9
+
+
+def test_that_variable_may_hold_only_comments(load):
+    assert load({"GATEWAY_SETTINGS": "# Nothing yet\n"}) == load()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("/etc/more.yml", "GATEWAY_SETTINGS must hold sections of the file as YAML"),
+        ("auth: {leeway: 1", "GATEWAY_SETTINGS is not valid YAML: line 1"),
+        ("auth: {rule: []}", "auth.rule is not a setting; did you mean rules?"),
+    ],
+)
+def test_a_slip_in_that_variable_is_named(refusal, text, message):
+    assert refusal(environ={"GATEWAY_SETTINGS": text}).startswith(message)
