@@ -41,6 +41,13 @@ _REFUSED = (
     (r"plugin\.library\.paths|.*_cb|on_delivery|logger", "the gateway runs no plug-in code"),
     (r".*\.class(es)?|security\.providers|config\.providers.*", "it needs Java"),
 )
+#: These Java classes run the client credentials grant, which librdkafka has built in.
+_OAUTH_CLASSES = {
+    "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler",
+    "org.apache.kafka.common.security.oauthbearer.secured.OAuthBearerLoginCallbackHandler",
+    "org.apache.kafka.common.security.oauthbearer.ClientCredentialsJwtRetriever",
+    "io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler",
+}
 _JAVA_ONLY = re.compile(
     r"ssl\.(keymanager|trustmanager)\.algorithm|ssl\.(provider|secure\.random\.implementation)"
     r"|sasl\.login\..*|sasl\.kerberos\.ticket\..*|transaction\.two\.phase\.commit\.enable"
@@ -64,7 +71,7 @@ _CONNECTION = re.compile(
 )
 #: An admin client that sets any property of a group inherits none of that group.
 _GROUPS = (
-    re.compile(r"sasl\.(jaas\.config|username|password)"),
+    re.compile(r"sasl\.(jaas\.config|username|password|oauthbearer\.client\..*)"),
     re.compile(r"ssl\.(truststore|ca)\..*"),
     re.compile(r"ssl\.(keystore|key|certificate)\..*"),
 )
@@ -119,6 +126,8 @@ def _texts(section: str, properties: dict[str, Value], warnings: list[str]) -> d
 def _screened(properties: dict[str, Value], warnings: list[str]) -> dict[str, Value]:
     result = {}
     for key, value in properties.items():
+        if key.endswith(".class") and value.text in _OAUTH_CLASSES:
+            continue
         for pattern, reason in _REFUSED:
             if re.fullmatch(pattern, key):
                 raise value.error(f"cannot be used: {reason}")

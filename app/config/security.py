@@ -10,6 +10,9 @@ from app.config.values import Value
 
 _PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
 _WITH_PASSWORD = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512")
+_OAUTH_LOGIN = [
+    f"sasl.oauthbearer.{n}" for n in ("token.endpoint.url", "client.id", "client.secret")
+]
 _BROKER = re.compile(r"(?:(\w+)://)?((?:[\w.-]+|\[[0-9a-fA-F:.]+\])(?::([0-9]{1,5}))?)")
 
 
@@ -68,19 +71,24 @@ def _with_login(section: str, properties: dict[str, Value]) -> dict[str, Value]:
     mechanism = stated.word().upper()
     result["sasl.mechanism"] = Value(stated.name, mechanism)
     if jaas := result.pop("sasl.jaas.config", None):
-        if other := result.get("sasl.username") or result.get("sasl.password"):
-            raise jaas.conflict(other)
-        username, password = parse_jaas(jaas)
-        result["sasl.username"] = Value(jaas.name, username)
-        result["sasl.password"] = Value(jaas.name, password)
+        for name, text in parse_jaas(jaas).items():
+            if other := result.get(name):
+                raise jaas.conflict(other)
+            result[name] = Value(jaas.name, text)
     if mechanism in _WITH_PASSWORD:
         user, secret = result.get("sasl.username"), result.get("sasl.password")
         if (given := user or secret) and not (user and secret):
             raise given.error(f"is set without sasl.{'password' if user else 'username'}")
+        if jaas and not given:
+            raise jaas.error(f"is for OAUTHBEARER, but {stated.name} is {mechanism}")
         if not given:
             raise ConfigError(f"{section}.sasl.jaas.config is missing; {mechanism} needs a login")
     elif mechanism != "OAUTHBEARER":
         raise stated.error(f"must be {choices}; Kerberos is not supported")
     elif not {"sasl.oauthbearer.method", "enable.sasl.oauthbearer.unsecure.jwt"} & result.keys():
-        raise stated.error("OAUTHBEARER needs sasl.oauthbearer.method: oidc and its settings")
+        # Settings in Java's form, which leaves the method to its callback handler.
+        if missing := [name for name in _OAUTH_LOGIN if name not in result]:
+            raise stated.error(f"OAUTHBEARER needs {missing[0]}, or its option in sasl.jaas.config")
+        result[_OAUTH_LOGIN[0]].url()
+        result["sasl.oauthbearer.method"] = Value(stated.name, "oidc")
     return result

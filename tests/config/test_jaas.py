@@ -10,7 +10,8 @@ PLAIN = "org.apache.kafka.common.security.plain.PlainLoginModule"
 
 
 def parse(text):
-    return parse_jaas(Value("sasl.jaas.config", text))
+    login = parse_jaas(Value("sasl.jaas.config", text))
+    return login["sasl.username"], login["sasl.password"]
 
 
 @pytest.mark.parametrize(
@@ -74,3 +75,66 @@ def test_damaged_text_parses_or_is_refused_without_quoting_it():
             refused += 1
             assert "Z" not in str(error)
     assert 0 < refused < 5000
+
+
+OAUTH = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule required"
+HANDLER = "sasl.login.callback.handler.class"
+SASL = {"security.protocol": "SASL_SSL", "sasl.mechanism": "OAUTHBEARER"}
+KAFKAS = {
+    HANDLER: "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginCallbackHandler",
+    "sasl.oauthbearer.token.endpoint.url": "https://login/token",
+    "sasl.jaas.config": f"{OAUTH} clientId='gate' clientSecret='hunter2' scope='a b';",
+}
+KAFKA_4S = KAFKAS | {
+    "sasl.jaas.config": f"{OAUTH};",
+    "sasl.oauthbearer.client.credentials.client.id": "gate",
+    "sasl.oauthbearer.client.credentials.client.secret": "hunter2",
+    "sasl.oauthbearer.scope": "a b",
+}
+STRIMZIS = {
+    HANDLER: "io.strimzi.kafka.oauth.client.JaasClientOauthLoginCallbackHandler",
+    "sasl.jaas.config": f'{OAUTH} oauth.client.id="gate" oauth.client.secret="hunter2" '
+    'oauth.scope="a b" oauth.token.endpoint.uri="https://login/token";',
+}
+
+
+@pytest.mark.parametrize("properties", [KAFKAS, KAFKA_4S, STRIMZIS])
+def test_each_java_form_of_an_oauth_login_is_translated(load, properties):
+    settings = load(producer=SASL | properties)
+
+    for client in (settings.kafka.producer, settings.kafka.admin):
+        assert {name: text for name, text in client.items() if name.startswith("sasl.")} == {
+            "sasl.mechanism": "OAUTHBEARER",
+            "sasl.oauthbearer.method": "oidc",
+            "sasl.oauthbearer.token.endpoint.url": "https://login/token",
+            "sasl.oauthbearer.client.id": "gate",
+            "sasl.oauthbearer.client.secret": "hunter2",
+            "sasl.oauthbearer.scope": "a b",
+        }
+    assert settings.warnings == ()
+
+
+def test_confluent_clouds_extensions_are_passed_on(load):
+    options = "clientId=a clientSecret=b extension_logicalCluster='lkc-1' extension_pool='p-1'"
+
+    kafka = load(producer=SASL | KAFKAS | {"sasl.jaas.config": f"{OAUTH} {options};"}).kafka
+
+    assert kafka.producer["sasl.oauthbearer.extensions"] == "logicalCluster=lkc-1,pool=p-1"
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"sasl.oauthbearer.token.endpoint.url": None}, "needs sasl.oauthbearer.token.endpoint"),
+        ({"sasl.oauthbearer.token.endpoint.url": "file:///token"}, "must be a URL"),
+        ({"sasl.jaas.config": f"{OAUTH} clientId=a;"}, "needs sasl.oauthbearer.client.secret"),
+        ({"sasl.jaas.config": f"{OAUTH} hunter2=a;"}, "has an option other than clientId"),
+        ({"sasl.oauthbearer.client.id": "other"}, "two ways to set one thing"),
+        ({"sasl.mechanism": "PLAIN"}, "is for OAUTHBEARER"),
+        ({HANDLER: "com.example.Handler"}, "needs Java"),
+    ],
+)
+def test_an_oauth_login_that_cannot_work_is_refused(refusal, change, cause):
+    message = refusal(producer=SASL | KAFKAS | change)
+
+    assert cause in message and "hunter2" not in message

@@ -197,7 +197,7 @@ def test_credentials_without_their_protocol_are_never_dropped_in_silence(load, r
         (None, "sasl.mechanism is missing"),
         ("GSSAPI", "Kerberos is not supported"),
         ("plain", "sasl.jaas.config is missing"),
-        ("OAUTHBEARER", "needs sasl.oauthbearer.method"),
+        ("OAUTHBEARER", "needs sasl.oauthbearer.token.endpoint.url"),
     ],
 )
 def test_a_login_that_cannot_work_is_refused(refusal, mechanism, cause):

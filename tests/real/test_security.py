@@ -1,8 +1,14 @@
+import base64
+import json
+import time
+
 import pytest
 import requests
 from confluent_kafka import admin
 
-from tests.support.kafka_security import PLAIN_MODULE, Account
+from tests.ops.operator import Operator
+from tests.support.kafka_security import OAUTH_MODULE, PLAIN_MODULE, Account
+from tests.support.services import Service
 from tests.support.site import pulse
 
 
@@ -137,3 +143,37 @@ def test_a_broker_with_an_untrusted_certificate_gets_no_record(real, serve):
 
     assert post(real, gateway, topic).status_code == 503
     assert topic.messages() == []
+
+
+class TokenEndpoint(Service):
+    """Gives the client `gateway` an unsigned token, as the broker's OAUTH listener takes."""
+
+    def answer(self, request):
+        if request.headers["Authorization"] != f"Basic {base64.b64encode(b'gateway:s3').decode()}":
+            return 401, {"error": "invalid_client"}
+        claims = {"sub": "gateway", "iat": int(time.time()), "exp": int(time.time()) + 600}
+        parts = (json.dumps(part).encode() for part in ({"alg": "none"}, claims))
+        token = "".join(base64.urlsafe_b64encode(p).decode().rstrip("=") + "." for p in parts)
+        return 200, {"access_token": token, "token_type": "bearer"}
+
+
+def test_javas_oauth_login_serves_the_gateway_and_its_commands(real, serve, tmp_path):
+    topic = real.topic()
+    with TokenEndpoint() as endpoint:
+        producer = {
+            "bootstrap.servers": f"127.0.0.1:{real.broker.security.ports['OAUTH']}",
+            "security.protocol": "SASL_PLAINTEXT",
+            "sasl.mechanism": "OAUTHBEARER",
+            "sasl.oauthbearer.token.endpoint.url": f"{endpoint.url}/token",
+            "sasl.jaas.config": f'{OAUTH_MODULE} required clientId="gateway" clientSecret="s3";',
+        }
+        gateway = serve(kafka={"producer": producer})
+        operator = Operator(tmp_path, real.gateway_file(kafka={"producer": producer}))
+
+        assert post(real, gateway, topic).status_code == 200
+        assert operator.run("block", "add", "--user", "u-9", "--reason", "why").exit_code == 0
+        assert [
+            row["id"]
+            for row in map(json.loads, operator.run("block", "list", "--json").stdout.splitlines())
+        ] == ["u-9"]
+    assert topic.values() == [pulse()]

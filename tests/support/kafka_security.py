@@ -16,7 +16,14 @@ from tests.support.tools import require
 
 SCRAM_MODULE = "org.apache.kafka.common.security.scram.ScramLoginModule"
 PLAIN_MODULE = "org.apache.kafka.common.security.plain.PlainLoginModule"
-PROTOCOLS = {"SCRAM": "SASL_PLAINTEXT", "TLS": "SSL", "MTLS": "SSL", "SASLTLS": "SASL_SSL"}
+OAUTH_MODULE = "org.apache.kafka.common.security.oauthbearer.OAuthBearerLoginModule"
+PROTOCOLS = {
+    "SCRAM": "SASL_PLAINTEXT",
+    "OAUTH": "SASL_PLAINTEXT",
+    "TLS": "SSL",
+    "MTLS": "SSL",
+    "SASLTLS": "SASL_SSL",
+}
 
 
 @dataclass(frozen=True)
@@ -65,6 +72,11 @@ class Security:
             "listener.name.sasltls.sasl.enabled.mechanisms": "PLAIN",
             "listener.name.sasltls.plain.sasl.jaas.config": (
                 f"{PLAIN_MODULE} required user_{name}={password};"
+            ),
+            # This listener takes an unsigned token, and believes its `sub`.
+            "listener.name.oauth.sasl.enabled.mechanisms": "OAUTHBEARER",
+            "listener.name.oauth.oauthbearer.sasl.jaas.config": (
+                f'{OAUTH_MODULE} required unsecuredLoginStringClaim_sub="broker";'
             ),
             "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
             "super.users": f"User:ANONYMOUS;User:{name};User:CN={name}",
