@@ -65,7 +65,7 @@ def record_action(config: PoolConfig, action: Action) -> None:
     """Return once Kafka has it. Raises SharedTopicError."""
     Admin(config).ensure_topic(AUDIT)
     key = secrets.token_hex(16).encode()
-    TopicWriter(config, AUDIT.name).write([(key, msgspec.json.encode(action))])
+    TopicWriter(config, AUDIT.name(config)).write([(key, msgspec.json.encode(action))])
 
 
 @click.command("audit")
@@ -74,7 +74,8 @@ def record_action(config: PoolConfig, action: Action) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each action.")
 def audit(config: Path | None, about: str | None, as_json: bool) -> None:
     """Print who blocked, erased, discarded or corrected something, oldest first."""
-    with closing(TopicCursor(command_config(load_settings(config)), AUDIT.name)) as cursor:
+    kafka = command_config(load_settings(config))
+    with closing(TopicCursor(kafka, AUDIT.name(kafka))) as cursor:
         for record in cursor.new_records():
             try:
                 done = msgspec.json.decode(record.value or b"", type=Action)

@@ -23,7 +23,7 @@ from app.roster.store import remove_from_roster
 from app.terminal import config_argument, one_text, printable, show_progress, utc_text
 from workers.topics.admin import Admin
 from workers.topics.compaction import COMPACTION_ADVICE, seconds_until_gone
-from workers.topics.shared import ACTIVITY, QUARANTINE, ROSTER
+from workers.topics.shared import ACTIVITY, QUARANTINE, ROSTER, SharedTopic
 
 
 @click.command("erase")
@@ -141,12 +141,12 @@ class _Erasure:
                 click.echo(f"Data topics that hold their records, {SEEN_IN}: {', '.join(topics)}.")
             self._activity.remove()
             if is_last:
-                self._report("Activity rows", len(self._activity.rows), ACTIVITY.name)
+                self._report("Activity rows", len(self._activity.rows), ACTIVITY)
                 self._report_left(self._activity.unreadable, "since another version wrote them")
         with self._step("roster"):
             self._was_in_roster |= not self._issuer and remove_from_roster(self._config, self._user)
             if is_last and self._was_in_roster:
-                self._report("Entries in the copy of the roster", 1, ROSTER.name)
+                self._report("Entries in the copy of the roster", 1, ROSTER)
 
     def _report_quarantine(self, backlog: Backlog, unreadable: int) -> None:
         if kept := sum(map(self._chosen.has, backlog.all_in_old_topic())):
@@ -155,16 +155,16 @@ class _Erasure:
                 f"{backlog.old_topic}. Run `quarantine migrate`, and then delete that topic."
             )
         else:
-            self._report("Quarantine entries", len(self._entries), QUARANTINE.name)
+            self._report("Quarantine entries", len(self._entries), QUARANTINE)
         self._report_left(unreadable, "since nobody can tell whose they are (see quarantine list)")
 
-    def _report(self, what: str, count: int, topic: str) -> None:
+    def _report(self, what: str, count: int, shared: SharedTopic) -> None:
         """Say how much was erased from the topic, and by when it will have left Kafka's disks.
 
         The time is given even for a count of 0, since entries that were replayed or discarded
         earlier may still be on the disks.
         """
-        admin = Admin(self._config)
+        admin, topic = Admin(self._config), shared.name(self._config)
         if topic not in admin.topics(topic):
             click.echo(f"{what}: none.")
         elif admin.is_mock:

@@ -36,6 +36,7 @@ def pool_config(settings: Settings) -> PoolConfig:
         certificate_expiry_epoch_s=kafka.certificate_expiry_epoch_s,
         records_activity=settings.records_activity,
         is_rehearsal=settings.server.rehearsal,
+        topic_prefix=kafka.topic_prefix,
     )
 
 

@@ -53,7 +53,7 @@ def build_pipeline(
     buckets: Buckets | None = None,
 ) -> Pipeline:
     """The routes and the replay command both get their pipeline here."""
-    topics = Topics(kafka, settings.quarantine.old_topic)
+    topics = Topics(kafka, settings.is_public)
     blocks = blocks or BlockList(kafka)
     rules = build_rules(settings, topics, blocks, buckets or Buckets())
     if settings.records_activity:

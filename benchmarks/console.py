@@ -62,9 +62,11 @@ def size(participants: int, gateways: int, days: int) -> None:
     with _site() as (site, home), Portal() as portal:
         # Nothing here is superseded, so compaction would only take CPU from the console.
         site.broker.create_topic(
-            ACTIVITY.name, 1, {**ACTIVITY.settings, "cleanup.policy": "delete"}
+            "_sluicegate_activity", 1, {**ACTIVITY.settings, "cleanup.policy": "delete"}
         )
-        writer = TopicWriter(command_config(site.settings(home)), ACTIVITY.name, keep_trying_s=60)
+        writer = TopicWriter(
+            command_config(site.settings(home)), "_sluicegate_activity", keep_trying_s=60
+        )
         users = [_uuid(number) for number in range(participants)]
         parts = _month(users, gateways, days)
         while page := list(islice(parts, 5000)):

@@ -55,7 +55,7 @@ def _write_blocks(gateway: Gateway, bootstrap: str, count: int) -> None:
     producer = Producer({"bootstrap.servers": bootstrap, "batch.num.messages": 100})
     for number in range(count):
         block = Block(KINDS[number % len(KINDS)], str(uuid.uuid4()), "Left", int(time.time()))
-        producer.produce(BLOCKS.name, block_value(block), block_key(block.kind, block.id))
+        producer.produce("_sluicegate_blocks", block_value(block), block_key(block.kind, block.id))
         if number % 10_000 == 0:
             producer.flush(60)
     if producer.flush(60) or len(read_blocks(config)) != count:

@@ -44,6 +44,7 @@ class PoolConfig(msgspec.Struct, frozen=True):
     #: If so, the gateway tells the console regularly that it still reaches Kafka.
     records_activity: bool = False
     is_rehearsal: bool = False
+    topic_prefix: str = "_sluicegate_"
 
     def __repr__(self) -> str:
         return f"PoolConfig(producers={self.producers})"
@@ -192,6 +193,7 @@ class Quarantine(msgspec.Struct, frozen=True, tag=True, array_like=True):
     partitions: int
     #: Why it cannot, if it cannot.
     obstacle: str | None = None
+    topic: str = ""
 
 
 class Cause(StrEnum):

@@ -21,7 +21,7 @@ class UserActivity:
     def __init__(self, config: PoolConfig, user: str, issuer: str | None) -> None:
         self._config = config
         self._name = stored_id(issuer), stored_id(user)
-        self._cursor = TopicCursor(config, ACTIVITY.name)
+        self._cursor = TopicCursor(config, ACTIVITY.name(config))
         #: The user's records that have no tombstone yet, each with its rows.
         self._rows_by_key: dict[bytes, set[tuple[object, ...]]] = {}
         #: All the rows that have been found: one for each project, source, topic and day.
@@ -58,6 +58,6 @@ class UserActivity:
             Admin(self._config).ensure_topic(ERASURES)
             # The gateways are told first, so that none writes a record again after its tombstone.
             for topic in (ERASURES, ACTIVITY):
-                TopicWriter(self._config, topic.name).write(
+                TopicWriter(self._config, topic.name(self._config)).write(
                     (key, None) for key in self._rows_by_key
                 )

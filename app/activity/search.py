@@ -22,7 +22,7 @@ SEEN_IN = f"as far as the recorded activity of {KEPT_DAYS} days shows"
 def is_recorded(config: PoolConfig, kind: str, id_: str) -> bool:
     """`kind` is "user", "source" or "project". Raises SharedTopicError."""
     wanted = stored_id(id_)
-    with closing(TopicCursor(config, ACTIVITY.name)) as cursor:
+    with closing(TopicCursor(config, ACTIVITY.name(config))) as cursor:
         for _, _, _, value in cursor.new_records():
             # Looking for the id's bytes first saves decoding nearly every record.
             if value and wanted.encode() in value and (totals := read_totals(value)):

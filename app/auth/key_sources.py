@@ -50,8 +50,6 @@ class SourceHealth:
     is_unused: bool = False
     #: The provider whose keys these are, or None for RADAR's.
     issuer: str | None = None
-    #: The last fetch's own error, which says what kind of failure it was.
-    cause: Exception | None = None
 
 
 class KeySource:
@@ -198,7 +196,7 @@ class KeySources:
             entry = source.entry
             age_s = None if entry.value is None else self._clock() - entry.loaded_at
             state = (len(source.keys), age_s, source.error, self._is_unused(source))
-            found.append(SourceHealth(source.name, *state, self._issuer, entry.error))
+            found.append(SourceHealth(source.name, *state, self._issuer))
         return found
 
     def _is_unused(self, source: KeySource) -> bool:

@@ -40,7 +40,7 @@ def add_block(config: PoolConfig, block: Block) -> None:
         raise BlockNotChanged(
             f"This {block.kind} has a block that stops more tokens. Remove it first to narrow it."
         )
-    TopicWriter(config, BLOCKS.name).write([(key, block_value(block))])
+    TopicWriter(config, BLOCKS.name(config)).write([(key, block_value(block))])
 
 
 def remove_block(config: PoolConfig, kind: str, id_: str) -> None:
@@ -57,14 +57,14 @@ def remove_block(config: PoolConfig, kind: str, id_: str) -> None:
     ]
     if not keys:
         raise BlockNotChanged(f"There is no block on this {kind}. Ids must match exactly.")
-    TopicWriter(config, BLOCKS.name).write((key, None) for key in keys)
+    TopicWriter(config, BLOCKS.name(config)).write((key, None) for key in keys)
 
 
 def mark_erased(config: PoolConfig, user: str, issuer: str | None) -> None:
     """Stop the gateways from recording the user's refused posts."""
     _ensure_topic(config)
     key = erased_key(stored_id(user), stored_id(issuer))
-    TopicWriter(config, BLOCKS.name).write([(key, ERASED_VALUE)])
+    TopicWriter(config, BLOCKS.name(config)).write([(key, ERASED_VALUE)])
 
 
 def is_erased(config: PoolConfig, user: str, issuer: str | None = None) -> bool:
@@ -74,7 +74,7 @@ def is_erased(config: PoolConfig, user: str, issuer: str | None = None) -> bool:
 def read_list(config: PoolConfig) -> dict[bytes, bytes]:
     """Return the last value of each key, in the order in which those were written."""
     values: dict[bytes, bytes] = {}
-    with closing(TopicCursor(config, BLOCKS.name)) as cursor:
+    with closing(TopicCursor(config, BLOCKS.name(config))) as cursor:
         for _, _, key, value in cursor.new_records():
             values.pop(key or b"", None)
             if key and value is not None:
@@ -87,9 +87,9 @@ def _ensure_topic(config: PoolConfig) -> None:
     admin = Admin(config)
     if not admin.ensure_topic(BLOCKS):
         return
-    policy = admin.settings(BLOCKS.name).get("cleanup.policy", "compact")
+    policy = admin.settings(BLOCKS.name(config)).get("cleanup.policy", "compact")
     if policy != "compact":
         raise BlockNotChanged(
-            f"{BLOCKS.name} has cleanup.policy={policy}, so Kafka would delete blocks. "
+            f"{BLOCKS.name(config)} has cleanup.policy={policy}, so Kafka would delete blocks. "
             "Set cleanup.policy=compact on it."
         )

@@ -8,7 +8,6 @@ from app.auth import Forbidden, KeysUnavailable, Sender, TokenRejected, Verifier
 from app.auth.rules import MatchedRules
 from app.check.finding import Finding
 from app.config import AuthSettings, Settings
-from app.publish.topics import is_public
 
 _GRANT_IT = "Grant it where the token is issued, then get a new token."
 
@@ -30,7 +29,7 @@ def check_key_sources(verifier: Verifier) -> Iterator[Finding]:
 
 def check_rules(settings: Settings, all_topics: Collection[str]) -> Iterator[Finding]:
     """Report rules that grant nothing. These are warnings, as a topic may be created later."""
-    topics = sorted(name for name in all_topics if is_public(name, settings.quarantine.old_topic))
+    topics = sorted(name for name in all_topics if settings.is_public(name))
     rules = [*settings.auth.rules, *(r for each in settings.auth.providers for r in each.rules)]
     findings = []
     for rule in rules:

@@ -10,11 +10,10 @@ from app.check.quarantine import check_quarantine
 from app.check.schemas import unlisted_subjects
 from app.config import Settings
 from app.pool import command_config, own_pool
-from app.publish.topics import is_public
 from workers.messages import Cause, Cluster, Failed, PoolError, TopicLimits
 from workers.pool.launcher import PoolStartError
 from workers.topics.admin import Admin, expires
-from workers.topics.shared import AUDIT, BLOCKS, GATEWAY_TOPICS, RIGHTS, SharedTopicError
+from workers.topics.shared import AUDIT, BLOCKS, SHARED_TOPICS, SharedTopicError, rights_advice
 
 
 def check_kafka(
@@ -50,7 +49,7 @@ def _topics(
     subjects: set[str] | None,
     in_full: bool,
 ) -> Iterator[Finding]:
-    public = sorted(t for t in cluster.topics if is_public(t, settings.quarantine.old_topic))
+    public = sorted(t for t in cluster.topics if settings.is_public(t))
     if subjects is not None:
         subjects |= unlisted_subjects(settings, public, subjects)
     served = [topic for topic in public if subjects is None or f"{topic}-value" in subjects]
@@ -133,7 +132,7 @@ def _unknown_limits(limits: dict[str, TopicLimits], in_full: bool) -> Iterator[F
 
 def _shared_topics(admin: Admin, cluster: Cluster, served: list[str]) -> Iterator[Finding]:
     """A gateway serves without these, but then shares no blocks, retry keys or activity."""
-    section, names = "shared topics", [topic.name for topic in GATEWAY_TOPICS]
+    section, names = "shared topics", [topic.name(admin.config) for topic in SHARED_TOPICS]
     present = [name for name in names if name in cluster.topics]
     lacks = {
         "missing, or hidden from kafka.admin": [name for name in names if name not in present],
@@ -142,16 +141,16 @@ def _shared_topics(admin: Admin, cluster: Cluster, served: list[str]) -> Iterato
     }
     for lack, topics in lacks.items():
         if topics:
-            fix = f"{RIGHTS}. A gateway creates the missing ones when it starts."
+            fix = rights_advice(admin.config.topic_prefix)
             yield Finding("warning", section, f"{lack}: {', '.join(topics)}", fix)
     problems = list(_too_few_replicas(cluster, present, served))
     for topic, loss in (
-        (BLOCKS, "a block would end by itself"),
-        (AUDIT, "it forgets who did what"),
+        (BLOCKS.name(admin.config), "a block would end by itself"),
+        (AUDIT.name(admin.config), "it forgets who did what"),
     ):
         with suppress(SharedTopicError):
-            if topic.name in present and expires(admin.settings(topic.name)):
-                text = f"Kafka deletes old records of {topic.name}, so {loss}"
+            if topic in present and expires(admin.settings(topic)):
+                text = f"Kafka deletes old records of {topic}, so {loss}"
                 fix = "Set its cleanup.policy to compact."
                 problems.append(Finding("problem", section, text, fix))
     yield from problems

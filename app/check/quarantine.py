@@ -17,7 +17,8 @@ def check_quarantine(
     settings: QuarantineSettings, admin: Admin, cluster: Cluster
 ) -> Iterator[Finding]:
     """Raises SharedTopicError if Kafka does not answer."""
-    name, exists = QUARANTINE.name, QUARANTINE.name in cluster.topics
+    name = QUARANTINE.name(admin.config)
+    exists = name in cluster.topics
     if settings.enabled is False:
         yield Finding("ok", _PART, "it is off, so a batch with an invalid record gets 422")
     elif obstacle := examine_quarantine(admin).obstacle if exists else _cannot_create(admin):

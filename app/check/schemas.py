@@ -16,7 +16,6 @@ from app.codec.errors import Unmappable
 from app.codec.schema.mapping import plan_mapping
 from app.config import Settings
 from app.overload.deadline import Deadline
-from app.publish.topics import is_public
 from app.registry.catalog import Catalog, Version
 from app.registry.client import RegistryClient
 from app.registry.errors import (
@@ -50,7 +49,7 @@ def gateway_subjects(settings: Settings, subjects: Iterable[str]) -> list[str]:
 
     def is_used(subject: str) -> bool:
         topic, _, side = subject.rpartition("-")
-        if not topic or not is_public(topic, settings.quarantine.old_topic):
+        if not topic or not settings.is_public(topic):
             return False
         return side == "value" or (side == "key" and not settings.topic(topic).string_keys)
 

@@ -105,6 +105,8 @@ class KafkaSettings(SettingsStruct, frozen=True):
     certificate_expiry_epoch_s: float | None
     #: Producer processes; None sizes the pool from the usable CPUs.
     producers: Annotated[Annotated[int, Meta(ge=1, le=256)] | None, Setting("producers")] = None
+    #: How the name of each topic that gateways share begins.
+    topic_prefix: Annotated[str, Setting("topicPrefix", _topic_name)] = "_sluicegate_"
 
 
 class OAuthClient(SettingsStruct, frozen=True):
@@ -185,6 +187,11 @@ class Settings(SettingsStruct, frozen=True):
     trace_exporters: tuple[str, ...] = ()
     #: What the operator should hear once at start-up, such as settings that are ignored.
     warnings: tuple[str, ...] = ()
+
+    def is_public(self, topic: str) -> bool:
+        """Gateways trust what is in their own topics, so no client may write to one."""
+        is_internal = topic.startswith(("_", self.kafka.topic_prefix))
+        return not is_internal and topic != self.quarantine.old_topic
 
     def topic(self, name: str) -> TopicSettings:
         """Each setting comes from the first pattern that matches the name and has that setting."""

@@ -68,14 +68,14 @@ class LocalCaches:
         self._untried = {"blocks", "quarantine", "roster"}
         self._block_keys: set[bytes] = set()
         self._saved_roster: Roster | None = None
-        self._cursor = TopicCursor(self._config, ACTIVITY.name)
+        self._cursor = TopicCursor(self._config, ACTIVITY.name(self._config))
         self._quarantine_offsets: dict[str, dict[int, range]] | None = None
 
     def read_once(self) -> None:
         """Raises SharedTopicError if the activity cannot be read. Other failures go to `errors`."""
         with closing(self.activity), closing(self._cursor), ThreadPoolExecutor() as threads:
             others = [threads.submit(self._read, name) for name in _PAUSES_S if name != "activity"]
-            show_progress(f"Reading {ACTIVITY.name}")
+            show_progress(f"Reading {ACTIVITY.name(self._config)}")
             self._read_activity()
             for reading in others:
                 reading.result()

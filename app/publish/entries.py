@@ -16,18 +16,22 @@ from app.codec.json.repairs import unmarked
 from app.publish.model import Batch, Form, Group, Submission
 from app.publish.values import InvalidValue
 from app.quarantine.format import FORMAT, TokenFacts
-from workers.messages import Run
-from workers.topics.shared import MAX_RECORD_BYTES, QUARANTINE
+from workers.messages import Quarantine, Run
+from workers.topics.shared import MAX_RECORD_BYTES
 
 
 class Entries:
     def __init__(
-        self, submission: Submission, batch: Batch, sent_schema: int | str | None, partitions: int
+        self,
+        submission: Submission,
+        batch: Batch,
+        sent_schema: int | str | None,
+        quarantine: Quarantine,
     ) -> None:
         self._submission = submission
         self._batch = batch
         self._sent_schema = sent_schema
-        self._partitions = partitions
+        self._quarantine = quarantine
         self._tails: defaultdict[int, list[bytes | None]] = defaultdict(list)
         #: The size of what the client chose: each entry's key, value and inline schema.
         self.sent_bytes = 0
@@ -53,7 +57,7 @@ class Entries:
         tail = encode({name: value for name, value in members.items() if value is not None})[1:]
         self._submission.budget.charge(len(tail))
         # The entries of one key share a partition, which keeps their order.
-        self._tails[zlib.crc32(key or b"") % self._partitions].append(tail)
+        self._tails[zlib.crc32(key or b"") % self._quarantine.partitions].append(tail)
         inline = self._sent_schema if isinstance(self._sent_schema, str) else ""
         self.sent_bytes += len(key or b"") + len(sent) + len(inline)
 
@@ -79,7 +83,7 @@ class Entries:
         }
         head = encode(members)[:-1] + b","
         return [
-            Run(QUARANTINE.name, None, tails, partition, entry_head=head)
+            Run(self._quarantine.topic, None, tails, partition, entry_head=head)
             for partition, tails in self._tails.items()
         ]
 

@@ -207,7 +207,7 @@ class Pipeline:
             limits = self.topics.limits(topic, deadline)
             limit_bytes = min(limit_bytes, limits.limit_bytes)
             # Each quarantine entry has its own key, so none replaces another.
-            is_compacted |= limits.needs_key and topic != QUARANTINE.name
+            is_compacted |= limits.needs_key and topic != QUARANTINE.name(self._settings.kafka)
             partition_counts[topic] = len(self.topics.lookup(topic, deadline) or ())
         submission, key = writes[0].submission, writes[0].submission.idempotency_key
         return Produce(

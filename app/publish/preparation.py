@@ -107,7 +107,7 @@ class Preparation:
         if self._faults:
             raise self._refusal(quarantine.obstacle if quarantine else None)
         sent = route.sent if (route := self._routes.get("value")) else None
-        entries = Entries(submission, batch, sent, quarantine.partitions) if quarantine else None
+        entries = Entries(submission, batch, sent, quarantine) if quarantine else None
         encoded = build_runs(submission, batch, stored_keys, values, entries)
         for run in encoded.runs:
             if not run.entry_head:

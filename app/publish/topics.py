@@ -1,6 +1,7 @@
 """Kafka's topics, as they were last listed."""
 
 import time
+from collections.abc import Callable
 
 from app.cache import RefreshingCache
 from app.errors import Reason, Refused
@@ -13,19 +14,14 @@ _MAX_AGE_S = 10.0
 FRESH_S = 2.0
 
 
-def is_public(topic: str, old_quarantine: str) -> bool:
-    # Replay trusts what is in quarantine, so no client may write there.
-    return not topic.startswith("_") and topic != old_quarantine
-
-
 class Topics:
     """The methods that take a deadline block while Kafka is asked.
 
     They raise PoolError if it does not answer, so that an outage never looks like a 404.
     """
 
-    def __init__(self, kafka: Metadata, old_quarantine: str) -> None:
-        self._old_quarantine = old_quarantine
+    def __init__(self, kafka: Metadata, is_public: Callable[[str], bool]) -> None:
+        self._is_public = is_public
         text = "Kafka's topics cannot be listed in time. Nothing was written."
         late = PoolError(Failed(Cause.UNAVAILABLE, text))
         self._listing: RefreshingCache[None, Cluster] = RefreshingCache(
@@ -46,18 +42,16 @@ class Topics:
         return self._listing.get(None, deadline, or_stale=False)
 
     def names(self, deadline: Deadline) -> list[str]:
-        return [
-            name for name in self.cluster(deadline).topics if is_public(name, self._old_quarantine)
-        ]
+        return [name for name in self.cluster(deadline).topics if self._is_public(name)]
 
     def is_known(self, topic: str) -> bool:
         """Whether the last listing had this public topic. It never waits."""
         cluster = self._listing.peek(None).value
-        return bool(cluster and topic in cluster.topics and is_public(topic, self._old_quarantine))
+        return bool(cluster and topic in cluster.topics and self._is_public(topic))
 
     def partitions(self, topic: str, deadline: Deadline) -> dict[int, Partition]:
         """Refuses a topic that does not exist, and also one that is not open to clients."""
-        found = self.lookup(topic, deadline) if is_public(topic, self._old_quarantine) else None
+        found = self.lookup(topic, deadline) if self._is_public(topic) else None
         if found is None:
             raise Refused(Reason.UNKNOWN_TOPIC, f"No topic {topic[:249]}")
         return found

@@ -93,18 +93,19 @@ class Backlog:
         self, settings: Settings, progress: Callable[[str], None] = lambda _: None
     ) -> None:
         self.settings = settings
+        self._topic = QUARANTINE.name(settings.kafka)
         self._progress = progress
         self._owner_in = lru_cache(maxsize=4096)(self._read_owner)
         with ExitStack() as cleanup:
             config, old_topic = command_config(settings), settings.quarantine.old_topic
             self._readers = {
                 topic: cleanup.enter_context(closing(TopicReader(config, topic)))
-                for topic in (old_topic, QUARANTINE.name)
+                for topic in (old_topic, self._topic)
             }
             #: The offsets of each partition, for each topic that exists.
             self.offsets = {topic: found for topic in self._readers if (found := self._look(topic))}
             self.close = cleanup.pop_all().close
-        is_old = old_topic in self.offsets and old_topic != QUARANTINE.name
+        is_old = old_topic in self.offsets and old_topic != self._topic
         self.old_topic = old_topic if is_old else None
         #: Up to where each partition has been searched for what is removed.
         self._scanned: dict[tuple[str, int], int] = {}
@@ -119,14 +120,14 @@ class Backlog:
         parts = self._parts()
         # A migration appends its copies of old entries to partition 0, behind newer entries. That
         # partition is read a second time for the copies alone, so that they are merged in by age.
-        copies = [part for part in parts if part[:2] == (QUARANTINE.name, 0) and self._copies]
+        copies = [part for part in parts if part[:2] == (self._topic, 0) and self._copies]
         streams = self._streams([*parts, *copies], "Reading entries", self._progress)
         sources = [
             self._waiting(topic, records, of_copies=False)
             for (topic, _, _), records in zip(parts, streams[: len(parts)], strict=True)
         ]
         for records in streams[len(parts) :]:
-            sources.append(self._waiting(QUARANTINE.name, records, of_copies=True))
+            sources.append(self._waiting(self._topic, records, of_copies=True))
         # Each partition keeps its own order whatever the clocks say, and with it each key's.
         return _once_each(heapq.merge(*sources, key=_arrival))
 
@@ -150,8 +151,8 @@ class Backlog:
 
     def removed_by_now(self) -> Collection[bytes]:
         """Ask Kafka again, and return the keys of the entries that any command has removed."""
-        now = self._readers[QUARANTINE.name].refresh()
-        self._scan([(QUARANTINE.name, *each) for each in now.items()], lambda _: None)
+        now = self._readers[self._topic].refresh()
+        self._scan([(self._topic, *each) for each in now.items()], lambda _: None)
         return self._removed
 
     @cached_property
@@ -164,7 +165,7 @@ class Backlog:
         except SharedTopicError as error:
             # Kafka refuses an account without rights whether or not the topic exists. An old topic
             # that the settings do not name is only a guess, so it then counts as missing.
-            if error.denied and topic not in (QUARANTINE.name, self.settings.quarantine.topic):
+            if error.denied and topic not in (self._topic, self.settings.quarantine.topic):
                 return {}
             raise
 
@@ -200,7 +201,7 @@ class Backlog:
                 if key is None:
                     if isinstance(marker := read_value(key, value or b""), Marker):
                         self._marked[topic, number].update(n for n in marker.offsets if n < offset)
-                elif topic != QUARANTINE.name:
+                elif topic != self._topic:
                     continue
                 elif value is None:
                     self._removed.add(key)
@@ -214,7 +215,7 @@ class Backlog:
     def _waiting(
         self, topic: str, records: Iterator[KafkaRecord], *, of_copies: bool
     ) -> Iterator[QuarantineEntry]:
-        is_old = topic != QUARANTINE.name
+        is_old = topic != self._topic
         for record in records:
             key = b"" if is_old else record.key or b""
             if key.startswith(MOVED) != of_copies or key.startswith(REMOVED):

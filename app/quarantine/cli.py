@@ -176,7 +176,7 @@ def migrate(config: Path | None) -> None:
     if (done := migrate_entries(settings)) is None:
         click.echo(f"There is no separate topic {old_topic}, so there is nothing to migrate.")
         return
-    click.echo(f"Copied to {QUARANTINE.name}: {done.copied}.")
+    click.echo(f"Copied to {QUARANTINE.name(settings.kafka)}: {done.copied}.")
     if done.is_in_use:
         cause = "an old gateway still writes to it. Upgrade that gateway"
     elif done.unreadable:

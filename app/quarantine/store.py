@@ -58,7 +58,7 @@ class QuarantineWriter:
     @cached_property
     def _writer(self) -> TopicWriter:
         Admin(self._config).ensure_topic(QUARANTINE)
-        return TopicWriter(self._config, QUARANTINE.name)
+        return TopicWriter(self._config, QUARANTINE.name(self._config))
 
 
 def _removal(place: Place) -> Iterator[NewRecord]:

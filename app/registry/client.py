@@ -162,7 +162,6 @@ class RegistryClient:
     def _get(self, path: str, type_: type[T], what: str) -> T:
         """Try each server in turn, and once more after a failure that may pass."""
         attempts = [(url, False) for url in self._urls]
-        problem: str | FetchError
         while attempts:
             url, is_retry = attempts.pop(0)
             time.sleep(_RETRY_PAUSE_S if is_retry else 0)
@@ -179,13 +178,12 @@ class RegistryClient:
                 problem, may_pass = "its reply is not of the expected form", False
             except FetchError as error:
                 was_cut_short = error.failure == "timeout" and has_standby
-                problem, may_pass = error, error.failure == "broken" or was_cut_short
+                problem, may_pass = str(error), error.failure == "broken" or was_cut_short
             if may_pass and not is_retry:
                 attempts.append((url, True))
             # The next look-up starts with a server that has not just failed.
             self._urls = (*(other for other in self._urls if other != url), url)
-        text = f"The schema registry could not give the {what}: {problem}"
-        raise RegistryUnavailable(text) from problem if isinstance(problem, FetchError) else None
+        raise RegistryUnavailable(f"The schema registry could not give the {what}: {problem}")
 
     def _means_absent(self, reply: Fetched, url: str, timeout_s: float) -> bool:
         """A 404 can also come from a wrong URL or a proxy, and then says nothing of the schema.

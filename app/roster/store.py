@@ -16,7 +16,7 @@ _KEY = b"roster"
 def last_roster(config: PoolConfig) -> Roster | None:
     """Raises SharedTopicError."""
     last = b""
-    with closing(TopicCursor(config, ROSTER.name)) as cursor:
+    with closing(TopicCursor(config, ROSTER.name(config))) as cursor:
         for _, _, key, value in cursor.new_records():
             # The gateways' heartbeats in this topic have another key.
             if key == _KEY:
@@ -30,7 +30,7 @@ def last_roster(config: PoolConfig) -> Roster | None:
 def save_roster(config: PoolConfig, roster: Roster) -> None:
     """Raises SharedTopicError."""
     Admin(config).ensure_topic(ROSTER)
-    with closing(TopicWriter(config, ROSTER.name)) as writer:
+    with closing(TopicWriter(config, ROSTER.name(config))) as writer:
         writer.write([(_KEY, msgpack.encode(roster))])
 
 

@@ -125,10 +125,11 @@ def _reload_pool(settings: Settings, running: Settings) -> Settings:
         settings = replace(settings, kafka=running.kafka)
     else:
         if _master.pool.config != wanted:
-            names = "kafka.producers, retries.window and server.metricsAddress"
+            names = "kafka.producers, kafka.topicPrefix, retries.window and server.metricsAddress"
             log.warning("changes to %s need a restart", names)
     server = replace(settings.server, metrics_address=running.server.metrics_address)
-    return replace(settings, server=server)
+    kafka = replace(settings.kafka, topic_prefix=running.kafka.topic_prefix)
+    return replace(settings, server=server, kafka=kafka)
 
 
 def _web_workers() -> int:

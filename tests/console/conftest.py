@@ -41,7 +41,9 @@ def record(config):
 
     def record(*increments):
         Admin(config).ensure_topic(ACTIVITY)
-        TopicWriter(config, ACTIVITY.name, keep_trying_s=30).write([*parts_of(increments), alive()])
+        TopicWriter(config, "_sluicegate_activity", keep_trying_s=30).write(
+            [*parts_of(increments), alive()]
+        )
 
     return record
 
@@ -88,7 +90,7 @@ def live_study(site, tmp_path_factory):
                 for days in (5, 4, 3)
             ]
             earlier.append(event("ray", check="forbidden", rehearsal=True))
-            TopicWriter(config, ACTIVITY.name, keep_trying_s=30).write(parts_of(earlier))
+            TopicWriter(config, "_sluicegate_activity", keep_trying_s=30).write(parts_of(earlier))
             operator = Operator(home, content)
             wait_for(lambda: len(status_rows(operator)) == 9, "the activity")
             blocking = operator.run("block", "add", "--user", "lea", "--reason", f"Lost {MARKUP}")

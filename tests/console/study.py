@@ -20,7 +20,6 @@ from tests.support.memory_kafka import MemoryKafka
 from tests.support.site import JSON_V2, Site, key, pulse
 from workers.telemetry.activity.format import alive_record
 from workers.telemetry.activity.totals import Totals
-from workers.topics.shared import ACTIVITY, BLOCKS, QUARANTINE
 
 HOUR, DAY = 3600, 86400
 TOPICS = ("steps", "pulse", "daily", "weekly", "irregular", "connect_fitbit_steps")
@@ -71,7 +70,7 @@ class Study:
 
     def block(self, record_key, value):
         self.kafka.share(record_key, value)
-        self._produce([(BLOCKS.name, record_key, value)])
+        self._produce([("_sluicegate_blocks", record_key, value)])
 
     def take_activity(self):
         increments, self.kafka.activity = self.kafka.activity, []
@@ -80,9 +79,13 @@ class Study:
 
     def publish(self, *, is_alive=True, activity=()):
         alive = [alive_record(False, int(time.time() * 1000))] * is_alive
-        records = [(ACTIVITY.name, *each) for each in (*activity, *self.take_activity(), *alive)]
-        entries = {each.key(): each.value() for each in self.kafka.read(QUARANTINE.name)}
-        records += [(QUARANTINE.name, *e) for e in entries.items() if e[0] not in self._copied]
+        records = [
+            ("_sluicegate_activity", *each) for each in (*activity, *self.take_activity(), *alive)
+        ]
+        entries = {each.key(): each.value() for each in self.kafka.read("_sluicegate_quarantine")}
+        records += [
+            ("_sluicegate_quarantine", *e) for e in entries.items() if e[0] not in self._copied
+        ]
         self._copied.update(entries)
         self._produce(records)
 

@@ -21,7 +21,6 @@ from tests.support.memory_kafka import MemoryKafka
 from tests.support.samples import record_set
 from tests.support.site import BINARY, Site, key, pulse
 from workers.messages import UNKNOWN
-from workers.topics.shared import QUARANTINE
 
 CONNECTOR = Sender("connector", 0, Grants(unrestricted=True), is_client=True)
 WHO = ("project", "user", "source")
@@ -224,7 +223,7 @@ class TestRehearsal:
     @pytest.fixture
     def held(self, site):
         site.broker.create_quarantine()
-        return QUARANTINE.name
+        return "_sluicegate_quarantine"
 
     @pytest.fixture
     def caller(self, make_caller, held):

@@ -117,7 +117,7 @@ def test_a_record_that_is_too_large_for_the_topic_does_not_stop_the_rest(
     own_site, operator, count, record, caplog
 ):
     record()
-    own_site.broker.change_topic(ACTIVITY.name, max_message_bytes="5000")
+    own_site.broker.change_topic("_sluicegate_activity", max_message_bytes="5000")
     draw = random.Random(0)
     try:
         count(
@@ -131,7 +131,7 @@ def test_a_record_that_is_too_large_for_the_topic_does_not_stop_the_rest(
         wait_for(lambda: status_rows(operator, "--project", "sizes"), "the next count", 60)
     finally:
         own_site.broker.change_topic(
-            ACTIVITY.name, max_message_bytes=ACTIVITY.settings["max.message.bytes"]
+            "_sluicegate_activity", max_message_bytes=ACTIVITY.settings["max.message.bytes"]
         )
 
     assert pick(status_rows(operator, "--project", "sizes"), "user") == [("small",)]
@@ -152,10 +152,12 @@ def test_erased_and_expired_bytes_leave_the_disk_of_an_idle_gateway(
     # Expiry reads from the topic's start, so the other tests' newer records must not be there.
     record()
     admin = own_site.broker._admin()
-    for deleted in admin.delete_records([TopicPartition(ACTIVITY.name, 0, OFFSET_END)]).values():
+    for deleted in admin.delete_records(
+        [TopicPartition("_sluicegate_activity", 0, OFFSET_END)]
+    ).values():
         deleted.result()
     # Without compression, the ids can be found in the files.
-    own_site.broker.change_topic(ACTIVITY.name, compression_type="uncompressed")
+    own_site.broker.change_topic("_sluicegate_activity", compression_type="uncompressed")
     record(event(names["expired"], 24 * 92, records=1))
     record(
         *(
@@ -170,7 +172,9 @@ def test_erased_and_expired_bytes_leave_the_disk_of_an_idle_gateway(
 
     gone_by = re.search(r"Activity rows erased: 2\. .* by (\S+),", erased.stdout)[1]
     assert 8 < (datetime.fromisoformat(gone_by).timestamp() - time.time()) / 3600 < 8.2
-    own_site.broker.change_topic(ACTIVITY.name, segment_ms="1000", max_compaction_lag_ms="1000")
+    own_site.broker.change_topic(
+        "_sluicegate_activity", segment_ms="1000", max_compaction_lag_ms="1000"
+    )
     request.getfixturevalue("count")
     wait_for(lambda: on_disk() == {"kept"}, "compaction", 90)
     assert pick(status_rows(operator, "--user", names["kept"]), "records") == [(2,)]

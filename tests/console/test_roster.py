@@ -5,7 +5,6 @@ import pytest
 from tests.console.support import pick
 from tests.ops.operator import Operator
 from tests.support.portal import PERSONAL
-from workers.topics.shared import ROSTER
 
 
 def test_who_has_never_sent_is_listed_with_the_device(study, portal):
@@ -69,7 +68,7 @@ def test_no_personal_detail_is_kept_or_shown(study, portal):
     caches = study.caches()
     page = study.visitor(caches).get("/participant?project=radar&user=ana").text
 
-    (stored,) = study.site.broker.read(ROSTER.name)
+    (stored,) = study.site.broker.read("_sluicegate_roster")
     assert b"phone-1" in stored.value() and "ANDROID PHONE" in page
     assert PERSONAL not in f"{stored.value()} {caches.roster} {page}"
 
@@ -82,7 +81,7 @@ def test_while_the_portal_fails_the_last_whole_roster_is_used_and_that_is_said(
     portal.enrol("unpaired")
     study.daily("left", days=range(5, 10))
     assert study.reasons() == study.reasons() == {"unpaired": {"never_sent"}}
-    assert len(study.site.broker.read(ROSTER.name)) == 1
+    assert len(study.site.broker.read("_sluicegate_roster")) == 1
     portal.failing = failing
     assert study.post("enrolled since", ago_s=-30, exp=1) == 401
 
@@ -113,7 +112,7 @@ def test_an_erased_participant_leaves_the_stored_roster_and_the_list(study, port
     assert result.exit_code == 0 and "roster erased: 1" in result.stdout
     portal.enrol("cem")
     assert [row["user"] for row in study.rows()] == ["ben", "cem"]
-    _, *later = study.site.broker.read(ROSTER.name)
+    _, *later = study.site.broker.read("_sluicegate_roster")
     assert len(later) == 2 and not any(b"erased" in record.value() for record in later)
 
 

@@ -15,7 +15,6 @@ from tests.support.daemon import Daemon, unused_port
 from tests.support.gateway import ROOT, descendants
 from tests.support.site import Site, pulse
 from tests.support.tools import require
-from workers.topics.shared import QUARANTINE
 
 DOCKER = ROOT / "docker"
 OVERLAY = yaml.safe_load((DOCKER / "helm-values.yml").read_text())
@@ -148,7 +147,7 @@ def test_it_serves_under_the_charts_command_settings_and_probe(image, site, apac
             timeout=30,
         )
         assert (reply.status_code, topic.values()) == (200, [pulse()])
-        assert len(apache_kafka.read(QUARANTINE.name)) == 1
+        assert len(apache_kafka.read("_sluicegate_quarantine")) == 1
         metrics = requests.get(f"http://127.0.0.1:{metrics_port}/metrics", timeout=30).text
         assert f'sluicegate_records_total{{topic="{topic.name}"}} 1.0' in metrics
         report = run(*image.command("sluicegate", "check", "/opt/gateway.yml", env=env))

@@ -17,7 +17,6 @@ from tests.support.daemon import Daemon, unused_port
 from tests.support.gateway import ROOT
 from tests.support.kafka_security import PLAIN_MODULE
 from tests.support.site import Site, pulse
-from workers.topics.shared import QUARANTINE
 
 ORIGIN = "https://app.example.org"
 
@@ -75,4 +74,4 @@ def test_every_setting_of_the_first_release_still_serves(site, apache_kafka, tmp
     assert [reply.status_code for reply in (first, repeat, from_browser)] == [200] * 3
     assert from_browser.headers["Access-Control-Allow-Origin"] == ORIGIN
     assert topic.values() == [pulse(1), pulse(2)]
-    assert len(apache_kafka.read(QUARANTINE.name)) == 1
+    assert len(apache_kafka.read("_sluicegate_quarantine")) == 1

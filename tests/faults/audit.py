@@ -23,7 +23,6 @@ from tests.faults.phone import (
 )
 from tests.support.samples import framed, standard_bytes
 from tests.support.site import OBSERVATION_KEY, key
-from workers.topics.shared import QUARANTINE
 
 #: The gateway promises an answer within this time.
 ANSWER_S = 9
@@ -98,7 +97,7 @@ def audit(phones: Iterable[Phone], scan: Callable[[str], Iterable[Any]]) -> Audi
         whole_key = standard_bytes(OBSERVATION_KEY, key(phone.user, phone.source, phone.project))
         by_topic[phone.topic.name][framed(phone.topic.key_id, whole_key)] = _Stored(phone)
     if any(stored.phone.has_bug for by_key in by_topic.values() for stored in by_key.values()):
-        _read_quarantine(scan(QUARANTINE.name), by_topic, result)
+        _read_quarantine(scan("_sluicegate_quarantine"), by_topic, result)
     for topic, by_key in by_topic.items():
         _read(scan(topic), by_key, result)
         for stored in by_key.values():

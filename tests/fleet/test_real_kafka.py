@@ -23,7 +23,7 @@ from tests.server.connection import Wire, chunk, head
 from tests.support.gateway import Gateway, wait_for
 from tests.support.kafka_security import Account
 from tests.support.site import Site, key, pulse
-from workers.topics.shared import BLOCKS, GATEWAY_TOPICS, RETRIES
+from workers.topics.shared import SHARED_TOPICS
 
 ALL_RIGHTS = ("CREATE", "DESCRIBE", "DESCRIBE_CONFIGS", "READ", "WRITE")
 RIGHTS_TEXT = "Create, Describe, DescribeConfigs, Read and Write on topics with the prefix"
@@ -155,17 +155,17 @@ def gateways(real, operator):
     with ExitStack() as stack, ThreadPoolExecutor() as threads:
         each = [real.gateway(operator, producers) for producers in (1, 2, 1)]
         started = list(threads.map(stack.enter_context, each))
-        wait_for(lambda: len(real.shared_topics()) == len(GATEWAY_TOPICS), "the topics")
+        wait_for(lambda: len(real.shared_topics()) == len(SHARED_TOPICS), "the topics")
         yield started
         assert [warnings(gateway) for gateway in started] == [[], [], []]
 
 
 class TestThreeGateways:
     def test_kafka_keeps_blocks_for_good_and_clients_cannot_write_them(self, real, gateways):
-        resource = admin.ConfigResource("topic", BLOCKS.name)
+        resource = admin.ConfigResource("topic", "_sluicegate_blocks")
         settings = real.admin.describe_configs([resource])[resource].result()
         assert settings["cleanup.policy"].value == "compact"
-        url, headers = f"{gateways[0].url}/topics/{BLOCKS.name}", real.site.headers(**CLIENT)
+        url, headers = f"{gateways[0].url}/topics/_sluicegate_blocks", real.site.headers(**CLIENT)
         assert requests.post(url, "{}", headers=headers, timeout=60).status_code == 404
 
     def test_a_block_holds_everywhere_until_it_is_removed(self, real, operator, gateways, user):
@@ -295,8 +295,8 @@ class TestThreeGateways:
     def test_a_list_that_is_deleted_holds_until_another_is_made(self, real, operator, gateways):
         assert real.block(operator, "add", "--user", "on-old-list").returncode == 0
         real.await_status(gateways, "on-old-list", 403)
-        real.admin.delete_topics([BLOCKS.name])[BLOCKS.name].result()
-        wait_for(lambda: BLOCKS.name not in real.shared_topics(), "the topic to go")
+        real.admin.delete_topics(["_sluicegate_blocks"])["_sluicegate_blocks"].result()
+        wait_for(lambda: "_sluicegate_blocks" not in real.shared_topics(), "the topic to go")
         real.await_status(gateways, "on-old-list", 403)
         assert real.block(operator, "add", "--user", "on-new-list").returncode == 0
         real.await_status(gateways, "on-new-list", 403)
@@ -320,7 +320,11 @@ class TestRights:
             assert failed.returncode == 1 and RIGHTS_TEXT in failed.stderr
             real.await_status([gateway], user, 200)
         (warning,) = warnings(gateway)
-        assert BLOCKS.name in warning and RETRIES.name in warning and RIGHTS_TEXT in warning
+        assert (
+            "_sluicegate_blocks" in warning
+            and "_sluicegate_retries" in warning
+            and RIGHTS_TEXT in warning
+        )
         assert bool(real.shared_topics()) == ("CREATE" in rights)
 
     def test_a_gateway_picks_up_a_list_that_is_created_later(self, real, operator, user):
@@ -353,7 +357,7 @@ class TestRights:
             assert statuses == [200, 403]
 
     def test_no_block_goes_into_a_topic_that_would_lose_it(self, real, operator, user):
-        real.cluster.create_topic(BLOCKS.name)
+        real.cluster.create_topic("_sluicegate_blocks")
         failed = real.block(operator, "add", "--user", user)
         assert failed.returncode == 1 and "Set cleanup.policy=compact" in failed.stderr
-        assert real.cluster.read(BLOCKS.name) == []
+        assert real.cluster.read("_sluicegate_blocks") == []

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaError
 from workers.messages import Cause, Delivered, IdempotencyKey, LookUp, NotFound, PoolConfig
 from workers.pool import replication
 from workers.topics.reader import KafkaRecord
-from workers.topics.shared import RETRIES, SharedTopicError
+from workers.topics.shared import SharedTopicError
 
 KEY = bytes(32)
 FIRST = Delivered([(0, 7, 2)], b"memo")
@@ -36,7 +36,7 @@ def ask(keys, key=KEY, digest=b"digest"):
 
 
 def error(code):
-    return SharedTopicError(RETRIES.name, "read", KafkaError(code))
+    return SharedTopicError("_sluicegate_retries", "read", KafkaError(code))
 
 
 def test_no_key_is_called_new_before_the_topic_is_read(keys):

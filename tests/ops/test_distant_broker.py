@@ -6,15 +6,15 @@ from subprocess import DEVNULL, run
 from tests.ops.operator import SLUICEGATE, Operator
 from tests.support.kafka_mock import FaultyBroker
 from tests.support.site import Site
-from workers.topics.shared import GATEWAY_TOPICS
+from workers.topics.shared import SHARED_TOPICS
 
 
 def test_check_block_and_status(site, tmp_path):
     with FaultyBroker() as broker:
         site = Site(broker, site.registry, site.issuer)
         site.topic()
-        for topic in GATEWAY_TOPICS:
-            broker.create_topic(topic.name)
+        for topic in SHARED_TOPICS:
+            broker.create_topic(f"_sluicegate_{topic.suffix}")
         config = Operator(tmp_path, site.gateway_file()).config
         broker.set_delay(2500)
 

@@ -16,7 +16,6 @@ from tests.proxy.caller import entry_codes, pulse_bytes, v3_record
 from tests.support.samples import record_set
 from tests.support.site import BINARY, key, pulse
 from workers.topics.reader import KafkaRecord
-from workers.topics.shared import QUARANTINE
 
 
 class NoSecondSource(Rule):
@@ -32,7 +31,7 @@ def test_a_new_rule_is_obeyed_by_all_five_sources(
     sent_key = key(source=source)
     kafka.create_quarantine()
     make_caller().post(topic, topic.batch(pulse("noon"), key=sent_key))
-    (message,) = kafka.read(QUARANTINE.name)
+    (message,) = kafka.read("_sluicegate_quarantine")
     stored = KafkaRecord(message.partition(), message.offset(), message.key(), message.value())
     held = QuarantineEntry(stored, Place(stored.key), read_value(stored.key, stored.value))
     site.registry.register(f"{topic.name}-value", heart_rate(time="string"))

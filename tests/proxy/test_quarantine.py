@@ -7,13 +7,12 @@ import pytest
 from tests.proxy.caller import CLIENT, PROJECT_ADMIN, record_schema
 from tests.support.samples import avro_bytes, record_set
 from tests.support.site import BINARY, HEART_RATE, key, pulse
-from workers.topics.shared import QUARANTINE
 
 
 @pytest.fixture
 def held(site):
     site.broker.create_quarantine()
-    return QUARANTINE.name
+    return "_sluicegate_quarantine"
 
 
 @pytest.fixture
@@ -186,7 +185,7 @@ def test_an_inline_schema_cannot_multiply_the_size_of_a_batch(site, held, make_c
     assert (make_caller().post(topic, batch).status_code, site.broker.read(held)) == (413, [])
 
 
-@pytest.mark.parametrize("name", [QUARANTINE.name, "sluicegate_quarantine"])
+@pytest.mark.parametrize("name", ["_sluicegate_quarantine", "sluicegate_quarantine"])
 def test_clients_can_neither_see_nor_write_a_quarantine_topic(client, site, topic, name):
     site.broker.create_topic(name)
     for side, schema in (("key", topic.key_schema), ("value", topic.value_schema)):

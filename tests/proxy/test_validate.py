@@ -6,7 +6,6 @@ import pytest
 from tests.ops.operator import for_everybody
 from tests.support.samples import avro_bytes, record_set
 from tests.support.site import BINARY, HEART_RATE, key, pulse
-from workers.topics.shared import QUARANTINE
 
 
 @pytest.fixture
@@ -147,7 +146,7 @@ def test_nothing_is_quarantined(site, topic, make_client):
     )
 
     assert (reply.status_code, paths(reply)) == (422, ["records[1].value.time"])
-    assert topic.messages() == site.broker.read(QUARANTINE.name) == []
+    assert topic.messages() == site.broker.read("_sluicegate_quarantine") == []
 
 
 def test_an_idempotency_key_is_not_used_up(site, topic, make_client):

@@ -22,7 +22,6 @@ from tests.quarantine.support import audit
 from tests.support.samples import record_set
 from tests.support.site import BINARY, key, pulse
 from workers.topics.reader import KafkaRecord
-from workers.topics.shared import AUDIT
 
 
 def exported(operator, *words):
@@ -165,7 +164,9 @@ def test_the_audit_says_who_discarded_and_blocked_but_keeps_no_users_id(operator
     ]
     assert actions[0]["what"].startswith("2 entries") and len(audit(operator)) == 4
     assert operator.run("audit").stdout.endswith(": no reason was given\n")
-    assert not any(b"ana-1234" in message.value() for message in own.broker.read(AUDIT.name))
+    assert not any(
+        b"ana-1234" in message.value() for message in own.broker.read("_sluicegate_audit")
+    )
 
 
 def test_list_opens_with_a_line_for_each_topic_and_field(operator, post, own, topic):

@@ -62,7 +62,8 @@ class Study:
     def waiting(self):
         """Read the topic as its format is documented, without the product's code."""
         last = {
-            message.key(): message.value() for message in self.real.broker.read(QUARANTINE.name)
+            message.key(): message.value()
+            for message in self.real.broker.read("_sluicegate_quarantine")
         }
         return [json.loads(json.loads(value)["json"])["time"] for value in last.values() if value]
 
@@ -127,8 +128,8 @@ class Study:
 
 def test_every_exit_0_is_true_and_no_bystander_loses_an_entry(real, start_heartbeat, tmp_path):
     real.grant()
-    real.broker.create_topic(QUARANTINE.name, PARTITIONS, QUARANTINE.settings)
-    real.broker.change_topic(QUARANTINE.name, **QUICK)
+    real.broker.create_topic("_sluicegate_quarantine", PARTITIONS, QUARANTINE.settings)
+    real.broker.change_topic("_sluicegate_quarantine", **QUICK)
     study = Study(real, Operator(tmp_path, real.gateway_file()))
 
     def on_disk(users):

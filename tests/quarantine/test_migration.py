@@ -14,7 +14,6 @@ from tests.ops.operator import SLUICEGATE, Operator
 from tests.proxy.caller import record_schema
 from tests.quarantine.support import fix, times, write_entries
 from tests.support.samples import avro_datum
-from workers.topics.shared import QUARANTINE
 
 FIXED = record_schema(text="string", e={"type": "enum", "name": "E", "symbols": ["A", "B"]})
 TEXTS = {
@@ -65,14 +64,14 @@ def test_what_a_release_wrote_is_listed_and_replayed(own, operator_of, version, 
 
 
 def test_copies_are_replayed_before_the_later_entries_that_they_follow(own, operator_of, topic):
-    own.broker.create_topic(QUARANTINE.name)
+    own.broker.create_topic("_sluicegate_quarantine")
     users = [f"u{number}" for number in range(6)]
     for user in users:
         write_entries(own.broker, "old", topic, [f"{user} 1", f"{user} 2"], user, version=1)
-        write_entries(own.broker, QUARANTINE.name, topic, [f"{user} 3"], user)
+        write_entries(own.broker, "_sluicegate_quarantine", topic, [f"{user} 3"], user)
     fix(own, topic)
     assert [operator_of("old").quarantine("migrate").stdout.split("\n")[0] for _ in range(2)] == [
-        f"Copied to {QUARANTINE.name}: {count}." for count in (12, 0)
+        f"Copied to _sluicegate_quarantine: {count}." for count in (12, 0)
     ]
 
     operator_of(None).quarantine("replay")
@@ -97,10 +96,10 @@ def test_a_migration_does_not_bring_back_what_is_removed_beside_it(
         patch.setattr(QuarantineWriter, "copy", discard_copy_and_die)
         assert operator.quarantine("migrate").exit_code == 1
 
-    assert b"secret" in own.broker.read(QUARANTINE.name)[-1].value()
+    assert b"secret" in own.broker.read("_sluicegate_quarantine")[-1].value()
     assert operator.rows("list") == operator_of(None).rows("list") == []
     assert operator.quarantine("migrate").exit_code == 0
-    assert own.broker.read(QUARANTINE.name)[-1].value() is None
+    assert own.broker.read("_sluicegate_quarantine")[-1].value() is None
 
 
 def test_the_old_topic_must_be_kept_while_it_grows_or_has_records_without_a_copy(
@@ -130,11 +129,11 @@ def test_the_old_topic_must_be_kept_while_it_grows_or_has_records_without_a_copy
 def test_an_old_topic_that_has_the_new_name_is_read_and_never_called_deletable(
     own, operator_of, topic
 ):
-    own.broker.create_topic(QUARANTINE.name)
+    own.broker.create_topic("_sluicegate_quarantine")
     for version in (1, 2):
-        write_entries(own.broker, QUARANTINE.name, topic, [f"v{version}"], version=version)
+        write_entries(own.broker, "_sluicegate_quarantine", topic, [f"v{version}"], version=version)
     fix(own, topic)
-    operator = operator_of(QUARANTINE.name)
+    operator = operator_of("_sluicegate_quarantine")
 
     assert "nothing to migrate" in operator.quarantine("migrate").stdout
     assert [operator.quarantine("replay").exit_code for _ in range(2)] == [0, 0]

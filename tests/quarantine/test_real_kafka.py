@@ -16,9 +16,9 @@ from tests.quarantine.stock import QUICK, STOCK_RIGHTS
 from tests.quarantine.support import PARTITIONS, TEXT_TIME, audit, fix, times, write_entries
 from tests.support.gateway import Gateway, wait_for
 from tests.support.site import key, pulse
-from workers.topics.shared import ACTIVITY, AUDIT, BLOCKS, GATEWAY_TOPICS, QUARANTINE
+from workers.topics.shared import QUARANTINE, SHARED_TOPICS
 
-HELD = QUARANTINE.name
+HELD = "_sluicegate_quarantine"
 # A child inherits its parent's peak, so a small process must be the one to start the command.
 PEAK_KIB = (
     "import resource, subprocess, sys;"
@@ -141,9 +141,11 @@ def test_a_blocked_participant_is_erased_stays_erased_and_leaves_only_the_block(
 ):
     real.grant()
     topic, ana, ben = real.topic(), "Qz7-xW3vKp9", "Jy4_hB8nTc2"
-    for shared in GATEWAY_TOPICS:
+    for shared in SHARED_TOPICS:
         real.broker.create_topic(
-            shared.name, 1, {**shared.settings, "compression.type": "uncompressed"}
+            f"_sluicegate_{shared.suffix}",
+            1,
+            {**shared.settings, "compression.type": "uncompressed"},
         )
     with Gateway(tmp_path, real.gateway_file()) as gateway:
         for user in (ana, ben):
@@ -174,13 +176,22 @@ def test_a_blocked_participant_is_erased_stays_erased_and_leaves_only_the_block(
     erasure = audit(operator, "--about", ana)[-1]
     assert (erasure["action"], erasure["by"], erasure["reason"]) == ("erase", "Pat", "Withdrew")
 
-    assert real.topics_on_disk_with(ana) == {topic.name, BLOCKS.name, ACTIVITY.name, HELD}
-    for name in (HELD, ACTIVITY.name):
+    assert real.topics_on_disk_with(ana) == {
+        topic.name,
+        "_sluicegate_blocks",
+        "_sluicegate_activity",
+        HELD,
+    }
+    for name in (HELD, "_sluicegate_activity"):
         real.broker.change_topic(name, **QUICK)
     start_heartbeat()
-    wait_for(lambda: real.topics_on_disk_with(ana) == {topic.name, BLOCKS.name}, "compaction", 90)
+    wait_for(
+        lambda: real.topics_on_disk_with(ana) == {topic.name, "_sluicegate_blocks"},
+        "compaction",
+        90,
+    )
     assert real.topics_on_disk_with(f"secret of {ben}") == {HELD}
-    assert real.topics_on_disk_with("Pat") == {AUDIT.name}
+    assert real.topics_on_disk_with("Pat") == {"_sluicegate_audit"}
 
 
 def test_erase_does_not_say_erased_of_what_may_stay_on_disk(real, operator):

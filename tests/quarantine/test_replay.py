@@ -21,7 +21,7 @@ from tests.support.gateway import ROOT
 from tests.support.samples import avro_bytes, framed
 from tests.support.site import key, pulse
 from workers.topics.reader import TopicReader
-from workers.topics.shared import ACTIVITY, QUARANTINE, SharedTopicError, TopicWriter
+from workers.topics.shared import SharedTopicError, TopicWriter
 
 
 def test_list_says_whose_record_failed_and_shows_content_only_when_asked(operator, post, topic):
@@ -43,7 +43,7 @@ def test_list_says_whose_record_failed_and_shows_content_only_when_asked(operato
 def test_after_a_schema_fix_each_record_is_replayed_once(operator, post, own, topic):
     post(topic, topic.batch(pulse("a"), pulse("b")))
     (stored_key,) = {
-        json.loads(message.value())["key"] for message in own.broker.read(QUARANTINE.name)
+        json.loads(message.value())["key"] for message in own.broker.read("_sluicegate_quarantine")
     }
     before = operator.quarantine("replay")
     fixed_id = fix(own, topic)
@@ -80,7 +80,7 @@ def test_a_dry_run_writes_nothing(operator, post, own, topic):
     rows = operator.rows("replay", "--dry-run")
 
     assert [row["outcome"] for row in rows] == ["ready", "left"]
-    assert (topic.messages(), len(own.broker.read(QUARANTINE.name))) == ([], 2)
+    assert (topic.messages(), len(own.broker.read("_sluicegate_quarantine"))) == ([], 2)
 
 
 def test_filters_choose_by_topic_and_user(operator, post, own):
@@ -104,7 +104,7 @@ def test_a_chosen_partition_gets_its_records_in_the_order_sent(operator, post, o
         for at, text in enumerate(sent)
     ]
     post(topic, topic.batch(records=records))
-    assert len({message.partition() for message in own.broker.read(QUARANTINE.name)}) > 1
+    assert len({message.partition() for message in own.broker.read("_sluicegate_quarantine")}) > 1
     fix(own, topic)
 
     assert operator.quarantine("replay").exit_code == 0
@@ -154,7 +154,7 @@ def test_clients_cannot_steer_the_terminal(operator, post, own, topic, words):
 
 def test_records_that_cannot_be_trusted_are_reported_and_left(operator, post, own, topic):
     post(topic, topic.batch(pulse("a")))
-    (real,) = own.broker.read(QUARANTINE.name)
+    (real,) = own.broker.read("_sluicegate_quarantine")
     entry = json.loads(real.value())
     producer = Producer({"bootstrap.servers": own.broker.bootstrap})
 
@@ -167,11 +167,11 @@ def test_records_that_cannot_be_trusted_are_reported_and_left(operator, post, ow
         with_key(framed(987654, b"")),
         with_key(base64.b64decode(entry["key"])[:-1]),
         entry | {"topic": "deleted"},
-        entry | {"topic": QUARANTINE.name},
+        entry | {"topic": "_sluicegate_quarantine"},
         entry | {"partition": 99},
     ]
     for number, value in enumerate([b"\xff not JSON", *map(json.dumps, changed)]):
-        producer.produce(QUARANTINE.name, value, f"id-{number}", real.partition())
+        producer.produce("_sluicegate_quarantine", value, f"id-{number}", real.partition())
     assert producer.flush(30) == 0
     fix(own, topic)
 
@@ -184,7 +184,7 @@ def test_records_that_cannot_be_trusted_are_reported_and_left(operator, post, ow
         "The key cannot be read: The registry has no schema with id 987654",
         "The key cannot be read: key.sourceId: expected a string, but the data ends",
         "No topic deleted",
-        f"No topic {QUARANTINE.name}",
+        "No topic _sluicegate_quarantine",
         f"{topic.name} has no partition 99",
     ]
     assert times(topic) == ["a"]
@@ -265,15 +265,15 @@ def test_what_a_blocked_token_has_sent_is_left(operator, make_caller, own, topic
 
 
 def test_a_replay_leaves_silent_and_stuck_participants_as_they_are(operator, own, topic, tmp_path):
-    own.broker.create_topic(QUARANTINE.name)
-    own.broker.create_topic(ACTIVITY.name)
+    own.broker.create_topic("_sluicegate_quarantine")
+    own.broker.create_topic("_sluicegate_activity")
     named = {"project": "", "source": "s", "topic": topic.name}
     earlier = [event("ana", 72, records=1, **named), event("ben", 1, check="forbidden", **named)]
-    TopicWriter(command_config(own.settings(tmp_path)), ACTIVITY.name).write(
+    TopicWriter(command_config(own.settings(tmp_path)), "_sluicegate_activity").write(
         [*parts_of(earlier), alive()]
     )
     for user in ("ana", "ben"):
-        write_entries(own.broker, QUARANTINE.name, topic, ["a", []], user)
+        write_entries(own.broker, "_sluicegate_quarantine", topic, ["a", []], user)
     fix(own, topic)
 
     assert operator.quarantine("replay").stderr == "Replayed: 2. Left: 2.\n"

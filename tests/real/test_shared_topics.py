@@ -20,7 +20,7 @@ from tests.workers.support import config_for
 from tests.workers.test_reading import Copy, write
 from workers.topics.admin import Admin
 from workers.topics.follower import Follower, TopicCursor
-from workers.topics.shared import BLOCKS, RETRIES, SharedTopicError
+from workers.topics.shared import BLOCKS, SharedTopicError
 
 pytestmark = pytest.mark.external
 
@@ -142,7 +142,7 @@ class TestGateway:
             operator = Operator(tmp_path, own.gateway_file())
             assert operator.run("block", "add", "--user", "u-1", "--reason", "why").exit_code == 0
             wait_for(lambda: post(own, first, topic) == 403, "the block")
-            delete(single, BLOCKS.name)
+            delete(single, "_sluicegate_blocks")
             # A changed setting makes the pool open new Kafka clients too.
             changed = first.config.read_text().replace("producer:", "producer:\n    client.id: new")
             first.config.write_text(changed)
@@ -164,15 +164,21 @@ def test_shared_topics_are_replicated_as_the_data_is(site, tmp_path):
         site = Site(kafka, site.registry, site.issuer)
         site.topic()
         client = admin.AdminClient({"bootstrap.servers": kafka.bootstrap, "log_level": 0})
-        thin = admin.NewTopic(RETRIES.name, 1, replica_assignment=[[0]])
-        client.create_topics([thin])[RETRIES.name].result()
+        thin = admin.NewTopic("_sluicegate_retries", 1, replica_assignment=[[0]])
+        client.create_topics([thin])["_sluicegate_retries"].result()
 
         result = Operator(tmp_path, site.gateway_file()).check()
 
         assert result.returncode == 1
-        assert f"fewer replicas than the 3 of the data topics: {RETRIES.name}\n" in result.stdout
+        assert (
+            "fewer replicas than the 3 of the data topics: _sluicegate_retries\n" in result.stdout
+        )
         (move,) = json.loads(re.search(r"in the file: (.*)", result.stdout)[1])["partitions"]
-        assert (move["topic"], move["partition"], move["replicas"][0]) == (RETRIES.name, 0, 0)
+        assert (move["topic"], move["partition"], move["replicas"][0]) == (
+            "_sluicegate_retries",
+            0,
+            0,
+        )
         assert sorted(move["replicas"]) == [0, 1, 2]
 
         kafka.kill(1)
@@ -188,5 +194,5 @@ def test_shared_topics_are_replicated_as_the_data_is(site, tmp_path):
 
         wait_for(is_alone, "the others to be given up", 60)
         wait_for(is_created, "the topic", 60)
-        assert len(ours.cluster().topics[BLOCKS.name][0].replicas) == 3
-        assert ours.settings(BLOCKS.name)["min.insync.replicas"] == "2"
+        assert len(ours.cluster().topics["_sluicegate_blocks"][0].replicas) == 3
+        assert ours.settings("_sluicegate_blocks")["min.insync.replicas"] == "2"

@@ -12,7 +12,6 @@ from tests.support.gateway import wait_for
 from tests.support.kafka_mock import FaultyBroker
 from tests.support.site import Site, key, pulse
 from workers.pool.launcher import Pool
-from workers.topics.shared import QUARANTINE
 
 PARTITIONS = range(4)
 
@@ -103,7 +102,7 @@ def test_a_resend_quarantines_its_invalid_record_once(own, connect):
     assert send().status_code == 504
     set_leaders(topic, 1)
     assert len(resend_until_stored(send).json["quarantined"]) == 1
-    assert (len(topic.messages()), len(own.broker.read(QUARANTINE.name))) == (2, 1)
+    assert (len(topic.messages()), len(own.broker.read("_sluicegate_quarantine"))) == (2, 1)
 
 
 def test_a_streamed_record_that_timed_out_is_stored_once_and_keeps_its_time(own, connect):

@@ -15,7 +15,6 @@ from tests.support.relay import Relay
 from tests.support.site import Site, pulse
 from workers.messages import PoolConfig
 from workers.properties import admin_properties, producer_properties
-from workers.topics.shared import BLOCKS
 
 ONE_WORKER = {"WEB_CONCURRENCY": "1"}
 
@@ -55,8 +54,8 @@ def test_posts_are_stored_while_the_block_lists_broker_fails_even_after_a_reload
     own, tmp_path, fault
 ):
     topic = own.topic()
-    own.broker.create_topic(BLOCKS.name, 1)
-    own.broker.set_leader(BLOCKS.name, 0, 2)
+    own.broker.create_topic("_sluicegate_blocks", 1)
+    own.broker.set_leader("_sluicegate_blocks", 0, 2)
     with Gateway(tmp_path, own.gateway_file(), env=ONE_WORKER) as gateway:
         assert post(own, gateway, topic).status_code == 200
         if fault == "slow":

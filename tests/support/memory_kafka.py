@@ -17,7 +17,7 @@ from workers.messages import (
     Quarantine,
     TopicLimits,
 )
-from workers.topics.shared import MAX_RECORD_BYTES, QUARANTINE
+from workers.topics.shared import MAX_RECORD_BYTES
 
 _PARTITIONS = 4
 
@@ -52,11 +52,13 @@ class MemoryKafka:
 
     def create_quarantine(self):
         """Until this is called, there is none, as for an account that may not create it."""
-        self.create_topic(QUARANTINE.name, limit_bytes=MAX_RECORD_BYTES, needs_key=True)
+        self.create_topic("_sluicegate_quarantine", limit_bytes=MAX_RECORD_BYTES, needs_key=True)
 
     def quarantine(self):
-        exists = QUARANTINE.name in self._topics
-        return Quarantine(_PARTITIONS) if exists else Quarantine(0, "It cannot be created.")
+        exists = "_sluicegate_quarantine" in self._topics
+        if not exists:
+            return Quarantine(0, "It cannot be created.")
+        return Quarantine(_PARTITIONS, topic="_sluicegate_quarantine")
 
     def read(self, topic):
         return [record for partition in self._topics[topic] for record in partition]

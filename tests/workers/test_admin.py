@@ -34,4 +34,4 @@ def test_a_real_cluster_without_a_controller_is_not_taken_for_the_mock(broker, m
     assert client.limits(["well"])["well"].cause is Cause.UNAVAILABLE
     with pytest.raises(SharedTopicError, match="cannot be created"):
         client.ensure_topic(BLOCKS)
-    assert BLOCKS.name not in client.cluster().topics
+    assert "_sluicegate_blocks" not in client.cluster().topics

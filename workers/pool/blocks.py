@@ -11,7 +11,7 @@ from msgspec.structs import replace
 
 from workers.messages import UNKNOWN, Blocks
 from workers.topics.reader import KafkaRecord
-from workers.topics.shared import BLOCKS, SharedTopicError
+from workers.topics.shared import SharedTopicError
 
 logger = logging.getLogger(__name__)
 
@@ -52,8 +52,8 @@ class BlockReplica:
         self._published, self._has_changed = published, False
         if lost := len(self._unaccounted):
             self._unaccounted.clear()
-            text = "%d blocks were lost, since %s no longer holds them. Add them again."
-            logger.error(text, lost, BLOCKS.name)
+            text = "%d blocks were lost, since their topic no longer holds them. Add them again."
+            logger.error(text, lost)
 
     def fell_behind(self, error: SharedTopicError) -> None:
         self._published = replace(self._published, error=str(error))

@@ -98,10 +98,10 @@ class Pool:
         """Change to new Kafka clients, which read their certificate files anew. No post fails.
 
         This blocks for up to RECONFIGURE_S. Unless Kafka accepts the new clients, it raises
-        PoolStartError and keeps the running ones. The number of producers, the retry window and
-        the metrics address never change.
+        PoolStartError and keeps the running ones. The number of producers, the retry window,
+        the metrics address and the prefix of the shared topics never change.
         """
-        fixed = ("producers", "retry_window_s", "metrics_address")
+        fixed = ("producers", "retry_window_s", "metrics_address", "topic_prefix")
         config = replace(config, **{name: getattr(self.config, name) for name in fixed})
         names = [*config.producer, *config.admin]
         if config == self.config and not any(name.endswith(".location") for name in names):

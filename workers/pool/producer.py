@@ -61,7 +61,9 @@ class ProducerService:
         self._admin = _build("kafka.admin", Admin, config)
         self._replication = _build("kafka.producer", Replication, config)
         self._blocks = BlockReplica()
-        self._block_follower = Follower(config, BLOCKS.name, self._blocks) if number == 0 else None
+        self._block_follower = (
+            Follower(config, BLOCKS.name(config), self._blocks) if number == 0 else None
+        )
         if number == 0 and config.is_gateway:
             _start_thread(partial(create_shared_topics, lambda: self._admin))
         self._quarantine_obstacle: str | None = None

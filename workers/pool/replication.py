@@ -25,14 +25,14 @@ class Replication:
         #: The lookups that wait for the first reading of the topic. None once that is done.
         self._waiting: list[tuple[LookUp, Callable[[Reply], None]]] | None = []
         self._has_warned = False
-        self._writer = TopicWriter(config, RETRIES.name, keep_trying_s=_KEEP_TRYING_S)
-        self._follower = Follower(config, RETRIES.name, self, MAX_REPLIES)
+        self._writer = TopicWriter(config, RETRIES.name(config), keep_trying_s=_KEEP_TRYING_S)
+        self._follower = Follower(config, RETRIES.name(config), self, MAX_REPLIES)
 
     def reconnect(self, config: PoolConfig) -> None:
         """Change to new credentials. This blocks for a second at most."""
         self._follower.reconnect(config)
         old = self._writer
-        self._writer = TopicWriter(config, RETRIES.name, keep_trying_s=_KEEP_TRYING_S)
+        self._writer = TopicWriter(config, RETRIES.name(config), keep_trying_s=_KEEP_TRYING_S)
         old.failure(_FLUSH_S)
 
     def poll(self) -> None:

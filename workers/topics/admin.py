@@ -47,7 +47,7 @@ class Admin:
     """
 
     def __init__(self, config: PoolConfig) -> None:
-        self._config = config
+        self.config = config
         self._request_timeout_s = max(config.metadata_timeout_s, CONNECT_S)
         self._own_limit_bytes = int(producer_properties(config)["message.max.bytes"])
         self._cluster_id: str | None = None
@@ -67,7 +67,7 @@ class Admin:
     @cached_property
     def as_producer(self) -> "Admin":
         """A second client, which logs in with the producer's account to ask about its rights."""
-        return Admin(replace(self._config, admin=self._config.producer))
+        return Admin(replace(self.config, admin=self.config.producer))
 
     def poll(self) -> None:
         """Take the client's log lines and errors, which would otherwise pile up."""
@@ -76,7 +76,7 @@ class Admin:
             self.as_producer.poll()
 
     def cluster(self, timeout_s: float | None = None) -> Cluster | Failed:
-        timeout_s = timeout_s or self._config.metadata_timeout_s
+        timeout_s = timeout_s or self.config.metadata_timeout_s
         listing = self._errors.list_topics(self._client, timeout_s, self.poll)
         if isinstance(listing, Failed):
             return listing
@@ -103,7 +103,7 @@ class Admin:
             return {topic: TopicLimits(self._limit_bytes(topic)) for topic in topics}
         answers = self._describe_configs(topics)
         # Posts are waiting for a gateway's answer, whereas a command can wait for a slow broker.
-        wait(answers.values(), self._config.metadata_timeout_s if self._config.is_gateway else None)
+        wait(answers.values(), self.config.metadata_timeout_s if self.config.is_gateway else None)
         return {topic: self._read_limits(topic, answer) for topic, answer in answers.items()}
 
     def settings(self, topic: str) -> dict[str, str]:
@@ -127,12 +127,13 @@ class Admin:
 
         The result says whether the topic was there already, and so may have other settings.
         """
-        existed = topic.name in self.topics(topic.name)
+        name = topic.name(self.config)
+        existed = name in self.topics(name)
         if not existed:
             self.create(topic)
         if not self.is_mock:
-            with _explained(topic.name, "read"):
-                self._check_readable(topic.name)
+            with _explained(name, "read"):
+                self._check_readable(name)
         return existed
 
     def topics(self, wanted: str) -> dict[str, dict[int, Partition]]:
@@ -145,11 +146,11 @@ class Admin:
 
     def create(self, topic: SharedTopic, *, dry_run: bool = False) -> None:
         """Call `topics` first. Raises SharedTopicError, but not if the topic exists."""
-        timeout_s = self._request_timeout_s
-        with _explained(topic.name, "created"):
+        name, timeout_s = topic.name(self.config), self._request_timeout_s
+        with _explained(name, "created"):
             if not self.is_mock:
                 # The cluster's defaults decide the replication factor and `min.insync.replicas`.
-                wanted = NewTopic(topic.name, topic.partitions, config=dict(topic.settings))
+                wanted = NewTopic(name, topic.partitions, config=dict(topic.settings))
                 (answer,) = self._client.create_topics(
                     [wanted], request_timeout=timeout_s, validate_only=dry_run
                 ).values()
@@ -157,11 +158,11 @@ class Admin:
                     answer.result()
             elif not dry_run:
                 # The mock creates a topic when a producer asks about it.
-                properties = admin_properties(self._config) | {"allow.auto.create.topics": "true"}
-                Producer(properties).list_topics(topic.name, timeout=timeout_s)
+                properties = admin_properties(self.config) | {"allow.auto.create.topics": "true"}
+                Producer(properties).list_topics(name, timeout=timeout_s)
 
     def _check_readable(self, topic: str) -> None:
-        deadline = time.monotonic() + self._config.metadata_timeout_s
+        deadline = time.monotonic() + self.config.metadata_timeout_s
         # Brokers learn of a new topic a moment after the controller has answered.
         while True:
             answer = self._describe_topics([topic])[topic]
@@ -198,7 +199,8 @@ class Admin:
 
     def _limit_bytes(self, topic: str) -> int:
         """A quarantine entry holds the value as it was sent, which can be far larger than Avro."""
-        return MAX_RECORD_BYTES if topic == QUARANTINE.name else self._own_limit_bytes
+        is_quarantine = topic == QUARANTINE.name(self.config)
+        return MAX_RECORD_BYTES if is_quarantine else self._own_limit_bytes
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from workers.topics.admin import Admin
-from workers.topics.shared import BLOCKS, GATEWAY_TOPICS, RIGHTS, SharedTopicError
+from workers.topics.shared import BLOCKS, SHARED_TOPICS, SharedTopicError
 
 logger = logging.getLogger(__name__)
 
@@ -14,12 +14,12 @@ _PAUSE_S = 1.0
 
 def create_shared_topics(admin: Callable[[], Admin]) -> None:
     """Keep trying while Kafka is away, or has too few brokers. `admin` gives the current client."""
-    missing, existed, has_warned = list(GATEWAY_TOPICS), {}, False
+    missing, existed, has_warned = list(SHARED_TOPICS), {}, False
     while missing:
         refusals = []
         for topic in list(missing):
             try:
-                existed[topic.name] = admin().ensure_topic(topic)
+                existed[topic.suffix] = admin().ensure_topic(topic)
             except SharedTopicError as error:
                 if not error.is_from_broker:
                     break
@@ -32,11 +32,12 @@ def create_shared_topics(admin: Callable[[], Admin]) -> None:
             warn_of_missing_topics(refusals)
         time.sleep(_PAUSE_S if missing else 0)
     # Every gateway creates the block list first, so the other topics show that it once existed.
-    if existed.get(BLOCKS.name) is False and any(existed.values()):
-        logger.error("%s was missing, and is now empty. Any blocks in it were lost.", BLOCKS.name)
+    if existed.get(BLOCKS.suffix) is False and any(existed.values()):
+        name = BLOCKS.name(admin().config)
+        logger.error("%s was missing, and is now empty. Any blocks in it were lost.", name)
 
 
 def warn_of_missing_topics(errors: list[SharedTopicError]) -> None:
-    advice = f" {RIGHTS}." if any(error.denied for error in errors) else ""
+    advice = "".join(dict.fromkeys(f" {error.advice}" for error in errors if error.advice))
     causes = "; ".join(map(str, errors))
     logger.warning("Serving without some of what gateways share. %s.%s", causes, advice)

@@ -1,8 +1,8 @@
-"""The `_sluicegate_*` topics that gateways share, their errors, and writing to them."""
+"""The topics that gateways share, their errors, and writing to them."""
 
 from collections.abc import Iterable, Mapping
 from itertools import islice
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from confluent_kafka import KafkaError, KafkaException, Producer
 
@@ -34,16 +34,13 @@ LEADER_IS_CHANGING = {
 
 _MIB = 1024 * 1024
 _HOUR_MS = 3_600_000
-_DENIALS = {
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.POLICY_VIOLATION,
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-}
-RIGHTS = (
-    "The gateway's Kafka accounts need Create, Describe, DescribeConfigs, Read and Write on topics "
-    "with the prefix _sluicegate_"
+_DENIALS = {KafkaError.CLUSTER_AUTHORIZATION_FAILED, KafkaError.TOPIC_AUTHORIZATION_FAILED}
+#: A hosted cluster may allow only some names and settings, whoever asks.
+_OBJECTIONS = {KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION, KafkaError.TOPIC_EXCEPTION}
+_OBJECTION_ADVICE = (
+    "If Kafka objects to the name, choose another kafka.topicPrefix. If it objects to a setting, "
+    "create the topic yourself without that one: `sluicegate check` prints the commands."
 )
-
 
 #: The largest record that a shared topic takes. Some hosted clusters allow no more.
 MAX_RECORD_BYTES = 8 * _MIB
@@ -62,16 +59,24 @@ _WRITE_RECORDS = 5000
 NewRecord: TypeAlias = tuple[bytes, bytes | None] | tuple[bytes, bytes | None, int]
 
 
+class _HasPrefix(Protocol):
+    @property
+    def topic_prefix(self) -> str: ...
+
+
 class SharedTopic(NamedTuple):
-    name: str
+    suffix: str
     settings: Mapping[str, str]
     #: With one, every gateway sees the records in the same order. -1 is the cluster's default.
     partitions: int = 1
 
+    def name(self, config: _HasPrefix) -> str:
+        return config.topic_prefix + self.suffix
 
-BLOCKS = SharedTopic("_sluicegate_blocks", {"cleanup.policy": "compact"})
+
+BLOCKS = SharedTopic("blocks", {"cleanup.policy": "compact"})
 RETRIES = SharedTopic(
-    "_sluicegate_retries",
+    "retries",
     {
         "cleanup.policy": "delete",
         # The longest `retries.window`.
@@ -82,7 +87,7 @@ RETRIES = SharedTopic(
     },
 )
 ACTIVITY = SharedTopic(
-    "_sluicegate_activity",
+    "activity",
     {
         "cleanup.policy": "compact,delete",
         "retention.ms": str((KEPT_DAYS + 1) * DAY_MS),
@@ -91,18 +96,21 @@ ACTIVITY = SharedTopic(
     },
 )
 #: The keys of erased activity, which a gateway would otherwise write again from its memory.
-ERASURES = SharedTopic(
-    "_sluicegate_erasures", {"cleanup.policy": "delete", "retention.ms": str(2 * DAY_MS)}
-)
-QUARANTINE = SharedTopic(
-    "_sluicegate_quarantine", {"cleanup.policy": "compact", **_ERASABLE}, partitions=-1
-)
+ERASURES = SharedTopic("erasures", {"cleanup.policy": "delete", "retention.ms": str(2 * DAY_MS)})
+QUARANTINE = SharedTopic("quarantine", {"cleanup.policy": "compact", **_ERASABLE}, partitions=-1)
 #: Each record has a key of its own, so compaction keeps them all for ever.
-AUDIT = SharedTopic("_sluicegate_audit", {"cleanup.policy": "compact"})
-#: The last roster that was read from ManagementPortal. Whoever reads one creates the topic.
-ROSTER = SharedTopic("_sluicegate_roster", {"cleanup.policy": "compact", **_ERASABLE})
+AUDIT = SharedTopic("audit", {"cleanup.policy": "compact"})
+#: The last roster that was read from ManagementPortal.
+ROSTER = SharedTopic("roster", {"cleanup.policy": "compact", **_ERASABLE})
 #: A gateway creates these when it starts.
-GATEWAY_TOPICS = (BLOCKS, RETRIES, ACTIVITY, ERASURES, QUARANTINE, AUDIT)
+SHARED_TOPICS = (BLOCKS, RETRIES, ACTIVITY, ERASURES, QUARANTINE, AUDIT, ROSTER)
+
+
+def rights_advice(prefix: str) -> str:
+    return (
+        "The gateway's Kafka accounts need Create, Describe, DescribeConfigs, Read and Write on "
+        f"topics with the prefix {prefix}."
+    )
 
 
 class SharedTopicError(Exception):
@@ -111,10 +119,16 @@ class SharedTopicError(Exception):
     def __init__(self, topic: str, action: str, error: KafkaError | str) -> None:
         error = KafkaError(KafkaError._FAIL, error) if isinstance(error, str) else error
         super().__init__(f"{topic} cannot be {action}: {error.str().rstrip('.')}")
-        #: Whether Kafka has refused the account. Otherwise a later attempt may succeed.
-        self.denied = error.code() in _DENIALS
-        lacks_rights = self.denied and topic.startswith("_sluicegate_")
-        self.with_advice = f"{self}. {RIGHTS}." if lacks_rights else f"{self}."
+        self.lacks_rights = error.code() in _DENIALS
+        #: Whether Kafka has refused the account or the topic. If not, a later attempt may succeed.
+        self.denied = self.lacks_rights or error.code() in _OBJECTIONS
+        self.advice = ""
+        for shared in SHARED_TOPICS:
+            if self.lacks_rights and topic.endswith(shared.suffix):
+                self.advice = rights_advice(topic.removesuffix(shared.suffix))
+            elif self.denied and topic.endswith(shared.suffix):
+                self.advice = _OBJECTION_ADVICE
+        self.with_advice = f"{self}. {self.advice}".strip()
         #: Whether Kafka has answered at all. The client's own errors have negative codes.
         self.is_from_broker = error.code() > 0
         #: Whether a record is too large for the topic, so that no later attempt can succeed.
@@ -133,7 +147,6 @@ class TopicWriter:
             "enable.idempotence": False,
             "enable.gapless.guarantee": False,
             "max.in.flight.requests.per.connection": 1,
-            "compression.type": "zstd",
             "linger.ms": 10,
             "delivery.timeout.ms": int(keep_trying_s * 1000),
             "message.max.bytes": 16 * _MIB,

@@ -33,7 +33,6 @@ from workers.topics.shared import (
     ACTIVITY,
     ERASURES,
     QUARANTINE,
-    RIGHTS,
     ROSTER,
     SharedTopicError,
     TopicWriter,
@@ -162,7 +161,7 @@ class Recorder:
         self._heartbeat_at = now + HEARTBEAT_S
         for topic in (ACTIVITY, QUARANTINE, ROSTER):
             try:
-                self._maintain_topic(topic.name, now_ms)
+                self._maintain_topic(topic.name(self.config), now_ms)
             except SharedTopicError as error:
                 # Kafka's refusal of one topic is no reason to skip the others.
                 if not error.is_from_broker:
@@ -175,7 +174,8 @@ class Recorder:
             closing(TopicWriter(self.config, topic)) as writer,
         ):
             writer.write((b"heartbeat", None, number) for number in reader.refresh())
-            if topic == ACTIVITY.name and reader.offsets and time.monotonic() >= self._expire_at:
+            is_activity = topic == ACTIVITY.name(self.config)
+            if is_activity and reader.offsets and time.monotonic() >= self._expire_at:
                 writer.write((key, None) for key in expired_keys(reader.read(0), now_ms))
                 self._expire_at = time.monotonic() + _EXPIRE_EVERY_S
 
@@ -192,7 +192,7 @@ class Recorder:
             self._kafka.has_topics = False
         # A producer has said at the start which of the shared topics cannot be created or read.
         if error.denied and had_topics and not self._is_denied:
-            logger.warning("Activity is not recorded. %s. %s.", error, RIGHTS)
+            logger.warning("Activity is not recorded. %s", error.with_advice)
         elif not (error.denied or self._is_failing):
             logger.warning("Activity is kept in memory until Kafka takes it. %s", error)
         self._is_failing, self._is_denied = True, error.denied
@@ -202,8 +202,8 @@ class _Clients:
     def __init__(self, config: PoolConfig) -> None:
         self.config = config
         self.has_topics = False
-        self.erasures = TopicCursor(config, ERASURES.name)
-        self.writer = TopicWriter(config, ACTIVITY.name)
+        self.erasures = TopicCursor(config, ERASURES.name(config))
+        self.writer = TopicWriter(config, ACTIVITY.name(config))
 
     def ensure_topics(self) -> None:
         """Raises SharedTopicError."""
