@@ -26,6 +26,14 @@ _HELP = {
     "project": "One of a token's projects, or a key's projectId.",
     "client": "The application to which a token was issued.",
 }
+_CAN_RENEW = (
+    "Whoever still has the refresh token gets a new token, which passes. ManagementPortal cannot "
+    "revoke one, so for its participants block the user without --issued-before."
+)
+_STOPS_THE_PHONE = (
+    "RADAR's Android app stops uploading at the first refusal. While it holds records of this "
+    "source, most of that phone's other topics are not sent either."
+)
 
 
 def _time(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
@@ -84,6 +92,10 @@ def add(
     # Wait for the rounded-up cutoff to pass, so that a login after this command is not blocked.
     time.sleep(min(1, max(0, (issued_before or 0) - time.time())))
     click.echo(f"Blocked {_describe(added)}. Every gateway refuses it within 2 s.")
+    if issued_before is not None:
+        click.echo(_CAN_RENEW, err=True)
+    elif added.kind == "source":
+        click.echo(_STOPS_THE_PHONE, err=True)
     record_action(kafka, Action("block", _named_for_audit(added.kind, added.id), by, reason))
     # The activity does not say which applications' tokens were used.
     if added.kind != "client":

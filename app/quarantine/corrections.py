@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Iterator
 from contextlib import suppress
 from decimal import Decimal
 from typing import BinaryIO
@@ -21,6 +20,14 @@ from app.terminal import printable
 
 _MAX_LINE_BYTES = 64 * 1024 * 1024
 _PIECE_BYTES = 256 * 1024
+_NOT_UTF8 = "It is not UTF-8. Save the file as UTF-8, and not as UTF-16 (Unicode) or ANSI"
+#: The codec's messages speak of requests.
+_REWORDED = {
+    "The body is not a produce request": "It is not an exported entry",
+    "The body": "It",
+    "A stream is": "The file must hold only",
+    "The stream ends inside a record": "It lacks a closing brace or quote",
+}
 
 
 class BadCorrection(Exception):
@@ -76,24 +83,33 @@ def export_line(quarantined: QuarantineEntry) -> str:
 def read_corrections(file: BinaryIO) -> dict[str, Correction]:
     """The objects may be spread over several lines. Raises BadCorrection."""
     corrections: dict[str, Correction] = {}
+    splitter, line, object_line = Splitter(_MAX_LINE_BYTES), 1, 1
     try:
-        for text in _objects(file):
-            correction = decode_request(text, Correction)
-            unmarked(bytes(correction.value)).decode()
-            if not len(correction.value) and correction.binary is None:
-                raise BadCorrection("It has neither value nor binary")
-            if corrections.setdefault(correction.id, correction) is not correction:
-                raise BadCorrection("Its id is in the file twice")
+        while piece := file.readline(_PIECE_BYTES):
+            if not splitter.held_bytes:
+                object_line = line
+            # UTF-16 has a NUL beside each ASCII character, and JSON in UTF-8 has none.
+            if b"\0" in piece:
+                raise BadCorrection(_NOT_UTF8)
+            for text in splitter.feed(piece):
+                correction = _correction(text)
+                if corrections.setdefault(correction.id, correction) is not correction:
+                    raise BadCorrection("Its id is in the file twice")
+                object_line = line
+            line += piece.endswith(b"\n")
+        splitter.finish()
     except (CheckFailed, BadCorrection, UnicodeDecodeError) as error:
-        cause = "It is not UTF-8" if isinstance(error, UnicodeDecodeError) else str(error)
-        cause = cause.replace("The body is not a produce request", "It is not an exported entry")
-        place = f"Object {len(corrections) + 1} of {file.name}"
-        raise BadCorrection(f"{place}: {cause.replace('The body', 'The file')}") from None
+        cause = _NOT_UTF8 if isinstance(error, UnicodeDecodeError) else str(error)
+        for of_request, of_file in _REWORDED.items():
+            cause = cause.replace(of_request, of_file)
+        place = f"Object {len(corrections) + 1} of {file.name}, on line {object_line}"
+        raise BadCorrection(f"{place}: {cause}") from None
     return corrections
 
 
-def _objects(file: BinaryIO) -> Iterator[bytes]:
-    splitter = Splitter(_MAX_LINE_BYTES)
-    while piece := file.read(_PIECE_BYTES):
-        yield from splitter.feed(piece)
-    splitter.finish()
+def _correction(text: bytes) -> Correction:
+    correction = decode_request(text, Correction)
+    unmarked(bytes(correction.value)).decode()
+    if not len(correction.value) and correction.binary is None:
+        raise BadCorrection("It has neither value nor binary")
+    return correction

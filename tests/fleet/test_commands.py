@@ -87,3 +87,15 @@ def test_bad_input_is_named_and_blocks_nobody(block, options, said):
     result = block("add", "--reason", "Why", *options)
     assert result.exit_code == 2 and said in result.stderr
     assert rows(block) == []
+
+
+@pytest.mark.parametrize(
+    ("options", "note"),
+    [
+        (["--source", "watch"], "most of that phone's other topics are not sent either"),
+        (["--user", "ana", "--issued-before", "now"], "ManagementPortal cannot revoke one"),
+    ],
+)
+def test_a_block_that_does_more_or_less_than_it_seems_to_says_so(block, options, note):
+    assert note in block("add", *options, "--reason", "why").stderr
+    assert note not in block("add", "--user", "ben", "--reason", "why").stderr

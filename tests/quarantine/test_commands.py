@@ -123,7 +123,11 @@ def test_a_corrected_file_may_be_saved_as_an_editor_would(operator, post, own, r
         (lambda row: [row, row], "Object 2 of"),
         (lambda row: [{"id": row["id"]}], "neither value nor binary"),
         (lambda row: [{"value": pulse()}], "not an exported entry"),
-        (lambda row: json.dumps(row)[:-1].encode(), "Object 1 of"),
+        (lambda row: json.dumps(row)[:-1].encode(), "on line 1: It lacks a closing brace"),
+        (lambda row: json.dumps(row).encode("utf-16"), "on line 1: It is not UTF-8. Save"),
+        (lambda row: json.dumps(row).encode("utf-16-le"), "on line 1: It is not UTF-8. Save"),
+        (lambda row: b'\n\n{"id": "a",\n"value": "\xe9"}', "on line 3: It is not UTF-8. Save"),
+        (lambda row: json.dumps(row).encode() + b"\r\n\r\nDone", "line 3: The file must hold only"),
     ],
 )
 def test_a_bad_correction_changes_nothing(operator, post, topic, replay_with, change, cause):
