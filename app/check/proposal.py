@@ -1,6 +1,5 @@
 """What `check` says about a schema file, before it is registered."""
 
-import json
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -9,6 +8,7 @@ from pathlib import Path
 from app.check.finding import Finding, listed
 from app.check.schemas import PARALLEL_SUBJECTS, check_versions, gateway_subjects
 from app.codec.errors import InvalidSchema
+from app.codec.schema.files import read_schema_file
 from app.codec.schema.parse import Schema, parse_schema
 from app.codec.schema.types import Enum, Fixed, Record
 from app.config import RegistrySettings, Settings
@@ -112,27 +112,9 @@ def _read_schema(path: Path, references: Sequence[Path]) -> Schema:
     # Each file is parsed with those before it, so that an error names the right one.
     for file in (*references, path):
         try:
-            text = _schema_text(file)
+            text = read_schema_file(file)
             schema = parse_schema(text, texts)
         except InvalidSchema as error:
             raise _UnusableFile(f"{file}: {error}") from None
         texts.append(text)
     return schema
-
-
-def _schema_text(path: Path) -> str:
-    """Read an .avsc file, or a registry's request or reply that holds a schema."""
-    try:
-        document = json.loads(path.read_bytes())
-    except OSError as error:
-        raise InvalidSchema(f"it cannot be read ({error.strerror})") from None
-    except UnicodeDecodeError:
-        raise InvalidSchema("it is not UTF-8 text") from None
-    except json.JSONDecodeError as error:
-        raise InvalidSchema(f"it is not JSON (line {error.lineno}: {error.msg})") from None
-    except (RecursionError, ValueError):
-        raise InvalidSchema("it is nested too deeply, or has too long a number") from None
-    match document:
-        case {"schema": str(text)} if "type" not in document:
-            return text
-    return json.dumps(document)
