@@ -11,6 +11,7 @@ from app.fetch import FetchError, HttpClient
 
 #: This is assumed of a token whose reply does not say how long it lasts.
 DEFAULT_LIFETIME_S = 300.0
+FORM_HEADERS = {"Accept": "application/json", "Content-Type": "application/x-www-form-urlencoded"}
 _TIMEOUT_S = 5.0
 _OAUTH_ERRORS = ("invalid_client", "invalid_request", "invalid_scope", "unauthorized_client")
 
@@ -34,11 +35,7 @@ def fetch_client_token(
     http: HttpClient, url: str, client_id: str, secret: str, form: dict[str, str]
 ) -> Token:
     """Raises FetchError."""
-    headers = {
-        "Accept": "application/json",
-        "Authorization": basic_header(client_id, secret),
-        "Content-Type": "application/x-www-form-urlencoded",
-    }
+    headers = FORM_HEADERS | {"Authorization": basic_header(client_id, secret)}
     body = urlencode({"grant_type": "client_credentials"} | form).encode()
     fetched = http.request("POST", url, headers, body, timeout_s=_TIMEOUT_S)
     try:

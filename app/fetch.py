@@ -15,6 +15,8 @@ from urllib.parse import urljoin, urlsplit
 import requests
 import urllib3
 
+UNTRUSTED = "the certificate is not trusted"
+
 _MAX_REDIRECTS = 3
 _MAX_REQUESTS = 64
 #: Some networks, such as Azure's, silently forget a connection after 240 idle seconds.
@@ -214,7 +216,7 @@ def _explain(error: Exception) -> FetchError:
     """Put a library's error in our own words, since its text quotes the URL."""
     cause = _root_cause(error)
     if isinstance(cause, ssl.SSLCertVerificationError):
-        return FetchError("untrusted", f"the certificate is not trusted: {cause.verify_message}")
+        return FetchError("untrusted", f"{UNTRUSTED}: {cause.verify_message}")
     if isinstance(cause, ssl.SSLError) and re.search("ALERT.*(CERT|CA$)", cause.reason or ""):
         return FetchError(
             "untrusted", f"the server wants a client certificate it trusts ({cause.reason})"

@@ -17,9 +17,12 @@ class NotServed(KeySetError):
     """The server has no keys at this address. ManagementPortal says 401 of any unknown path."""
 
 
-class _Discovery(msgspec.Struct):
+class Discovery(msgspec.Struct):
     issuer: str
     jwks_uri: str
+    #: An issuer that only signs tokens for workloads has neither of these.
+    authorization_endpoint: str | None = None
+    token_endpoint: str | None = None
 
 
 def fetch_keys(url: str, timeout_s: float = TIMEOUT_S) -> frozenset[SigningKey]:
@@ -34,15 +37,20 @@ def discovery_url(issuer: str) -> str:
 def discover_keys(issuer: str) -> frozenset[SigningKey]:
     """Raises KeySetError or FetchError. Discovery is repeated each time, so the keys may move."""
     deadline = time.monotonic() + TIMEOUT_S
+    return fetch_keys(discover(issuer).jwks_uri, deadline - time.monotonic())
+
+
+def discover(issuer: str) -> Discovery:
+    """Raises KeySetError or FetchError."""
     try:
-        found = msgspec.json.decode(_get(discovery_url(issuer), TIMEOUT_S), type=_Discovery)
+        found = msgspec.json.decode(_get(discovery_url(issuer), TIMEOUT_S), type=Discovery)
     except (msgspec.DecodeError, ValueError, RecursionError):
         raise KeySetError("the reply is not an OpenID configuration with a jwks_uri") from None
     if found.issuer != issuer:
         raise KeySetError(f"the server calls its issuer {found.issuer[:200]!r}, not {issuer!r}")
     if not found.jwks_uri.startswith(("https://", f"{urlsplit(issuer).scheme}://")):
         raise KeySetError("its jwks_uri is not an https URL")
-    return fetch_keys(found.jwks_uri, deadline - time.monotonic())
+    return found
 
 
 def _get(url: str, timeout_s: float) -> bytes:

@@ -2,71 +2,92 @@
 
 import time
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from fnmatch import fnmatchcase
 
 from app.auth import Forbidden, KeysUnavailable, Sender, TokenRejected, Verifier, permissions
 from app.auth.rules import MatchedRules
-from app.check.finding import Finding
-from app.config import AuthSettings, Settings
-
-_GRANT_IT = "Grant it where the token is issued, then get a new token."
+from app.blocks.block_list import BlockList
+from app.blocks.store import read_list
+from app.check.finding import Fault, Finding, untrusted
+from app.config import Settings
+from app.errors import Refused
+from app.pool import command_config, lazy_pool
+from workers.messages import UNKNOWN, Blocks
+from workers.topics.shared import SharedTopicError
 
 
 def check_key_sources(verifier: Verifier) -> Iterator[Finding]:
     for source in verifier.refresh():
         if source.is_unused:
             text = f"{source.name}: {source.error}, so only the other sources' keys count"
-            fix = "If the portal issues no tokens, remove auth.managementPortalUrl."
-            yield Finding("warning", "keys", text, fix)
+            yield Fault.PORTAL_WITHOUT_KEYS.found("keys", text)
         elif source.error or not source.keys:
             radar = "auth.managementPortalUrl or auth.publicKeyUrls"
             setting = "its issuer or keysUrl under auth.providers" if source.issuer else radar
-            fix = f"Start that server, or correct {setting}."
-            yield Finding("problem", "keys", f"{source.name}: {source.error or 'no answer'}", fix)
+            text = f"{source.name}: {source.error or 'no answer'}"
+            yield untrusted("keys", text) or Fault.KEYS_UNAVAILABLE.found("keys", text, setting)
         else:
             yield Finding("ok", "keys", f"{source.name}: keys: {source.keys}")
 
 
 def check_rules(settings: Settings, all_topics: Collection[str]) -> Iterator[Finding]:
-    """Report rules that grant nothing. These are warnings, as a topic may be created later."""
-    topics = sorted(name for name in all_topics if settings.is_public(name))
-    rules = [*settings.auth.rules, *(r for each in settings.auth.providers for r in each.rules)]
+    """Report patterns that have no effect. These are warnings, as a topic may be created later."""
+    auth, topics = settings.auth, sorted(filter(settings.is_public, all_topics))
+    rules = [*auth.rules, *(rule for provider in auth.providers for rule in provider.rules)]
     findings = []
+    if auth.accepts_radar and not auth.rules:
+        text = "there are no auth.rules, so each participant may write to every topic"
+        findings.append(Fault.NO_RULES.found("rules", text))
+    patterns = [(rule.name, rule.topics) for rule in rules]
+    patterns.append(("the section `topics`", tuple(pattern for pattern, _ in settings.topics)))
+    for place, own in patterns:
+        if unused := [pattern for pattern in own if not _matching(topics, [pattern])]:
+            text = f"{place} matches no topic with {', '.join(unused)}"
+            findings.append(Fault.UNMATCHED_PATTERN.found("rules", text))
+    in_lower_case = [name.lower() for name in topics]
+    for at, each in enumerate(settings.console.expect):
+        if not _matching(in_lower_case, [each.topic.lower()]):
+            text = f"console.expect[{at}] matches no topic with {each.topic}"
+            findings.append(Fault.UNMATCHED_PATTERN.found("rules", text))
     for rule in rules:
-        matches = {p: [name for name in topics if fnmatchcase(name, p)] for p in rule.topics}
-        if unused := [pattern for pattern, names in matches.items() if not names]:
-            text = f"{rule.name} matches no topic with {', '.join(unused)}"
-            findings.append(Finding("warning", "rules", text, "Correct it, or create the topic."))
-        covered = dict.fromkeys(name for names in matches.values() for name in names)
-        if rule.key and (plain := [name for name in covered if settings.topic(name).string_keys]):
+        covered = _matching(topics, rule.topics) if rule.key else []
+        if plain := [name for name in covered if settings.topic(name).string_keys]:
             text = f"{rule.name} needs key fields, but the keys of {', '.join(plain)} are strings"
-            fix = "It allows nothing there. Give those topics a rule without `key`."
-            findings.append(Finding("warning", "rules", text, fix))
-    if rules and not findings:
-        yield Finding("ok", "rules", f"each of the {len(rules)} matches a topic")
-    yield from findings
+            findings.append(Fault.RULE_NEEDS_KEY.found("rules", text))
+    if findings:
+        yield from findings
+    else:
+        granted = _matching(topics, {pattern for rule in rules for pattern in rule.topics})
+        yield Finding("ok", "rules", f"they grant {len(granted)} of the {len(topics)} topics")
 
 
-def check_token(token: str, settings: AuthSettings, verifier: Verifier) -> Iterator[Finding]:
+def _matching(topics: list[str], patterns: Collection[str]) -> list[str]:
+    return [name for name in topics if any(fnmatchcase(name, each) for each in patterns)]
+
+
+def check_token(token: str, settings: Settings, verifier: Verifier) -> Iterator[Finding]:
     try:
         sender = verifier.verify(token)
     except TokenRejected as refusal:
-        fix = "Get a new access token, or correct the auth section if this one should pass."
-        yield Finding("problem", "token", f"refused with 401: {refusal}", fix)
+        yield Fault.TOKEN_REFUSED.found("token", f"refused with 401: {refusal}")
         return
     except KeysUnavailable as outage:
-        yield Finding("problem", "token", f"not judged: {outage}", "Repair the key sources first.")
+        yield Fault.KEYS_UNAVAILABLE.found("token", f"not judged: {outage}", "its URL")
         return
     minutes = (sender.expires_at_epoch_s - time.time()) // 60
     yield Finding("ok", "token", f"accepted for another {minutes:.0f} min")
+    if block := _block_on(sender, settings):
+        yield Fault.TOKEN_BLOCKED.found("token", f"every post is refused with 403: {block}")
+        return
     if sender.is_radar:
-        if settings.project_from_header:
+        if settings.auth.project_from_header:
             sender = sender.as_participant_of("<the RADAR-Project header>")
         try:
             permissions.require_write(sender.grants)
         except Forbidden as refusal:
             text = f"every post is refused with 403: {refusal}"
-            yield Finding("problem", "token", text, _GRANT_IT)
+            yield Fault.TOKEN_WITHOUT_RIGHTS.found("token", text)
             return
         for grant in permissions.describe(sender.grants):
             yield Finding("ok", "token", f"may write {grant}")
@@ -74,12 +95,24 @@ def check_token(token: str, settings: AuthSettings, verifier: Verifier) -> Itera
         yield from _matched_rules(sender, matched)
 
 
+def _block_on(sender: Sender, settings: Settings) -> Refused | None:
+    blocks = BlockList(lazy_pool(settings))
+    # If the list cannot be read, an earlier finding has said so.
+    with suppress(SharedTopicError):
+        blocks.update(Blocks(UNKNOWN, read_list(command_config(settings)), None))
+    try:
+        blocks.check_token(sender)
+    except Refused as refusal:
+        return refusal
+    return None
+
+
 def _matched_rules(sender: Sender, matched: MatchedRules) -> Iterator[Finding]:
     for rule, key in matched:
         if key is None:
             needed = ", ".join(name for parts in rule.key.values() for name in parts[1::2])
             text = f"{rule.name} grants it nothing, as its key needs these claims as text: {needed}"
-            yield Finding("warning", "token", text, _GRANT_IT)
+            yield Fault.TOKEN_LACKS_CLAIM.found("token", text)
             continue
         fields = " and ".join(f"{field} is {value!r}" for field, value in key.items())
         condition = f", if the key's {fields}" if key else ""
@@ -88,8 +121,10 @@ def _matched_rules(sender: Sender, matched: MatchedRules) -> Iterator[Finding]:
     if matched.grants_anything:
         return
     claims = dict.fromkeys(name for rule in matched.rule_set.rules for name in rule.when)
-    fix = f"Add a rule, or compare these claims with the rules: {', '.join(claims) or 'none'}."
+    named = ", ".join(claims) or "none"
     if sender.rules:
-        yield Finding("problem", "token", "every post is refused with 403: no rule grants it", fix)
+        text = "every post is refused with 403: no rule grants it"
+        yield Fault.TOKEN_WITHOUT_RULE.found("token", text, named)
     else:
-        yield Finding("warning", "token", "no rule grants it, so it needs auth.reportOnly", fix)
+        text = "no rule grants it, so it needs auth.reportOnly"
+        yield Fault.TOKEN_NEEDS_REPORT_ONLY.found("token", text, named)

@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
-from app.check.finding import Finding, listed
-from app.check.schemas import PARALLEL_SUBJECTS, check_versions, gateway_subjects
+from app.check.finding import Fault, Finding, listed
+from app.check.schemas import PARALLEL_SUBJECTS, check_versions, gateway_subjects, registry_problem
 from app.codec.errors import InvalidSchema
 from app.codec.schema.files import read_schema_file
 from app.codec.schema.parse import Schema, parse_schema
@@ -72,21 +72,19 @@ def check_proposal(
         else:
             subjects = _subjects_of_type(client, known, schema)
     except _UnusableFile as error:
-        yield Finding("problem", _PART, str(error), "Correct this, then check again.")
+        yield Fault.INVALID_SETTING.found(_PART, str(error))
         return
     except (RegistryUnavailable, UnknownSchema) as error:
-        fix = "Start it, or correct its URL, credentials or trust under kafka.serialization."
-        yield Finding("problem", "registry", str(error), fix)
+        yield registry_problem(str(error))
         return
     if unknown := sorted(
         name for name in named if name not in known and f"{name}-value" not in known
     ):
         text = f"the gateway knows no subject or topic {', '.join(unknown)}"
-        fix = "Correct the name. A subject's first version has nothing to be compared with."
-        yield Finding("problem", _PART, text, fix)
+        yield Fault.UNKNOWN_SUBJECT.found(_PART, text)
     elif not subjects:
         text = f"no subject's latest schema is named {schema.root.name}"
-        yield Finding("problem", _PART, text, "Name the subject with --subject.")
+        yield Fault.UNKNOWN_SUBJECT.found(_PART, text)
     else:
         where = listed(subjects, in_full=in_full)
         yield Finding("ok", _PART, f"{path} is tried as the next version of {where}")

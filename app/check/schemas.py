@@ -11,9 +11,10 @@ from contextlib import suppress
 from itertools import compress
 from typing import NamedTuple
 
-from app.check.finding import Finding, Level, listed
+from app.check.finding import Fault, Finding, listed, untrusted
 from app.codec.errors import Unmappable
 from app.codec.schema.mapping import plan_mapping
+from app.codec.schema.types import Record
 from app.config import Settings
 from app.overload.deadline import Deadline
 from app.registry.catalog import Catalog, Version
@@ -29,10 +30,6 @@ PARALLEL_SUBJECTS = 8
 
 _LATEST, _MAPPED, _AS_SENT, _REFUSED = "latest", "mapped", "stored as sent", "refused"
 _SCHEMA_ERRORS = (UnknownSchema, UnreadableSchema, UnusableSchema)
-_FIXES: dict[Level, str] = {
-    "warning": "This matters only if clients still post to the gateway in that version.",
-    "problem": "A refused phone sends its batch forever. Mend the subject, or post elsewhere.",
-}
 
 
 class _Verdict(NamedTuple):
@@ -41,7 +38,7 @@ class _Verdict(NamedTuple):
     fate: str
     #: The rest of the sentence that reports this verdict. It does not name the subject.
     detail: str = ""
-    level: Level = "ok"
+    fault: Fault | None = None
 
 
 def gateway_subjects(settings: Settings, subjects: Iterable[str]) -> list[str]:
@@ -56,12 +53,11 @@ def gateway_subjects(settings: Settings, subjects: Iterable[str]) -> list[str]:
     return sorted(filter(is_used, subjects))
 
 
-def unlisted_subjects(settings: Settings, topics: Iterable[str], known: set[str]) -> set[str]:
+def unlisted_subjects(client: RegistryClient, topics: Iterable[str], known: set[str]) -> set[str]:
     """Find the topics' subjects that the registry serves but does not list.
 
     These are aliases, and subjects that exist only in a context.
     """
-    client = RegistryClient(settings.registry)
 
     def is_served(subject: str) -> bool:
         with suppress(RegistryUnavailable):
@@ -73,6 +69,25 @@ def unlisted_subjects(settings: Settings, topics: Iterable[str], known: set[str]
         return set(compress(wanted, threads.map(is_served, wanted)))
 
 
+def key_fields(client: RegistryClient, topics: list[str]) -> dict[str, set[str]]:
+    """Return the field names of each topic's latest key schema, if it has one that can be read."""
+
+    def fields_of(topic: str) -> set[str] | None:
+        with suppress(RegistryUnavailable, UnknownSchema):
+            root = client.version(f"{topic}-key", None).schema.root
+            return set(root.fields) if isinstance(root, Record) else set()
+        return None
+
+    with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:
+        found = zip(topics, threads.map(fields_of, topics), strict=True)
+        return {topic: fields for topic, fields in found if fields is not None}
+
+
+def registry_problem(text: str) -> Finding:
+    certificate = untrusted("registry", text, "kafka.serialization.ssl.ca.location")
+    return certificate or Fault.REGISTRY_UNAVAILABLE.found("registry", text)
+
+
 def check_versions(
     settings: Settings, client: RegistryClient, subjects: list[str], *, in_full: bool
 ) -> Iterator[Finding]:
@@ -82,7 +97,7 @@ def check_versions(
         with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:
             tried = list(threads.map(lambda name: _try_subject(catalog, client, name), subjects))
     except RegistryUnavailable as error:
-        yield Finding("problem", "schemas", f"not tried: {error}", "Repair the registry first.")
+        yield registry_problem(f"the schemas were not tried: {error}")
         return
     sharing: dict[tuple[_Verdict, tuple[int, ...]], list[str]] = defaultdict(list)
     totals: Counter[str] = Counter()
@@ -96,9 +111,13 @@ def check_versions(
     for (verdict, versions), names in sharing.items():
         which = ", ".join(map(str, versions))
         which = f"version {which} is" if len(versions) == 1 else f"versions {which} are"
-        where = listed(names, in_full=in_full or verdict.level != "ok")
+        where = listed(names, in_full=in_full or verdict.fault is not None)
         text = f"{where}: {which} {verdict.fate}{verdict.detail}"
-        yield Finding(verdict.level, "schemas", text, _FIXES.get(verdict.level))
+        yield (
+            verdict.fault.found("schemas", text)
+            if verdict.fault
+            else Finding("ok", "schemas", text)
+        )
 
 
 def _try_subject(
@@ -129,9 +148,13 @@ def _try_version(
         is_expected = deleted or isinstance(error, UnknownSchema)
         reason = str(error).replace(subject, "the subject")
         detail = f" ({'deleted' if deleted else 'every post'}): {reason}"
-        return _Verdict(_REFUSED, detail, "warning" if is_expected else "problem")
+        return _Verdict(
+            _REFUSED, detail, Fault.RETIRED_VERSION if is_expected else Fault.REFUSED_VERSION
+        )
     if deleted:
-        return _Verdict(_MAPPED, " in JSON, but refused in a RecordSet (deleted)", "warning")
+        return _Verdict(
+            _MAPPED, " in JSON, but refused in a RecordSet (deleted)", Fault.RETIRED_VERSION
+        )
     latest = catalog.versions(subject)[0]
     if schema_id == latest.id:
         return _Verdict(_LATEST)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from datetime import UTC, datetime
 from email.utils import parsedate_to_datetime
 
-from app.check.finding import Finding
+from app.check.finding import Fault, Finding
 from app.config import Settings
 from app.fetch import FetchError, HttpClient
 from app.registry.login import client_tls
@@ -33,11 +33,14 @@ def time_findings(settings: Settings) -> Iterator[Finding]:
 
 def certificate_finding(expiry_epoch_s: float, now_epoch_s: float) -> Finding:
     when = f"{datetime.fromtimestamp(expiry_epoch_s, UTC):%Y-%m-%d %H:%M} UTC"
-    fix = "Replace it, and send the gateway SIGHUP."
     if expiry_epoch_s <= now_epoch_s:
-        return Finding("problem", "kafka", f"The client certificate expired on {when}.", fix)
+        return Fault.CERTIFICATE_EXPIRED.found(
+            "kafka", f"The client certificate expired on {when}."
+        )
     if expiry_epoch_s - now_epoch_s < _RENEW_WITHIN_S:
-        return Finding("warning", "kafka", f"The client certificate expires on {when}.", fix)
+        return Fault.CERTIFICATE_EXPIRES.found(
+            "kafka", f"The client certificate expires on {when}."
+        )
     return Finding("ok", "kafka", f"The client certificate is valid until {when}.")
 
 
@@ -46,5 +49,5 @@ def clock_finding(ahead_s: float) -> Finding | None:
         return None
     direction = "ahead of" if ahead_s > 0 else "behind"
     text = f"This machine's clock is {abs(ahead_s) / 60:.0f} min {direction} the schema registry's."
-    fix = "Synchronize the clocks: Kafka refuses records from the future, and tokens expire by it."
-    return Finding("problem" if abs(ahead_s) >= _FATAL_SKEW_S else "warning", "clock", text, fix)
+    fault = Fault.CLOCK_FAR_OFF if abs(ahead_s) >= _FATAL_SKEW_S else Fault.CLOCK_OFF
+    return fault.found("clock", text)

@@ -39,7 +39,7 @@ def digest(config: Path | None, dry_run: bool) -> None:
     console = settings.console
     if not (console.notify or dry_run):
         raise ConfigError("console.notify names nobody. To see the list, use --dry-run.")
-    services = [_service(at, each) for at, each in enumerate(console.notify)]
+    services = [notifier(at, each) for at, each in enumerate(console.notify)]
     caches, failures = LocalCaches(settings), []
     try:
         caches.read_once()
@@ -64,7 +64,7 @@ def digest(config: Path | None, dry_run: bool) -> None:
         raise click.ClickException(printable(" ".join(failures)))
 
 
-def _service(at: int, recipient: Recipient) -> Apprise:
+def notifier(at: int, recipient: Recipient) -> Apprise:
     service = Apprise()
     if not service.add(recipient.url):
         raise ConfigError(f"console.notify[{at}].url is not a URL that Apprise can use")

@@ -23,7 +23,7 @@ def lines(findings):
 
 def token_lines(settings, token):
     """The first finding says how long the token is valid."""
-    return lines(check_token(token, settings.auth, Verifier(settings.auth)))[1:]
+    return lines(check_token(token, settings, Verifier(settings.auth)))[1:]
 
 
 def test_check_names_the_rule_that_lets_a_token_write(site, settings_with):

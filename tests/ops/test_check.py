@@ -47,7 +47,7 @@ def test_a_sound_setup_passes_even_beside_a_running_gateway(site, check):
     assert result.returncode == 0
     assert [line.partition(":")[0] for line in lines(result, "ok")] == [
         *("configuration", "registry", "keys", "kafka.admin", "kafka.producer"),
-        *("topics", "quarantine", "schemas"),
+        *("topics", "schemas"),
     ]
 
 
@@ -69,7 +69,7 @@ def test_every_outage_is_reported_with_its_fix_and_no_secret(site, check):
     first, second, third = lines(result, "problem")
     assert first.startswith(f"registry: http://{registry}:")
     assert second.startswith(f"keys: http://{keys}/jwks: cannot connect")
-    assert third.startswith("kafka.admin: Kafka cannot be reached") and "refused" in third
+    assert third.startswith("kafka.producer: Kafka cannot be reached") and "refused" in third
     for setting in ("bootstrap.servers", "kafka.serialization", "auth.publicKeyUrls"):
         assert setting in result.stdout
     assert "hunter2" not in result.stdout

@@ -127,6 +127,8 @@ def test_subjects_that_are_not_for_the_gateway_are_no_problem(site, check):
         site.registry.register(subject, FIRST)
         site.registry.members[subject] = {"schemaType": "PROTOBUF"}
 
+    site.broker.create_topic("proto")
+
     status, (totals, warning) = check()
 
     assert status == 0 and "subjects: 1;" in totals

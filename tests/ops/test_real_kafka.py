@@ -73,10 +73,10 @@ def test_check_says_what_the_shared_topics_lack(real, operator_of):
         client.delete_topics(["_sluicegate_blocks"])["_sluicegate_blocks"].result(30)
     missing = operator_of().check().stdout
 
-    assert "problem  shared topics: Kafka deletes old records of _sluicegate_blocks" in expiring
+    assert "problem  shared topics: _sluicegate_blocks: its cleanup.policy is not" in expiring
     assert "kafka.admin may not read: _sluicegate_blocks, _sluicegate_retries\n" in denied
     assert "kafka.producer may not write: _sluicegate_blocks\n" in denied
-    assert "missing, or hidden from kafka.admin: _sluicegate_blocks" in missing
+    assert "the rights to them cannot be tried: _sluicegate_blocks" in missing
 
 
 def test_check_names_the_topics_that_the_producer_may_not_write(real, operator_of):

@@ -47,7 +47,7 @@ def create_quarantine(real, **changes):
 def test_by_default_a_phones_record_goes_through_quarantine_to_its_topic(real, operator, tmp_path):
     real.grant()
     topic, large = real.topic(), "x" * 900_000 + "\u00e9" * 70_000
-    assert f"held in {HELD}, which a gateway will create" in operator.check().stdout
+    assert re.search(f"not created yet.*{HELD}", operator.check().stdout)
     with Gateway(tmp_path, real.gateway_file()) as gateway:
         assert post(real, gateway, topic, pulse("a"), pulse(large), pulse("b")) == 200
     fix(real, topic)
@@ -81,7 +81,7 @@ def test_where_the_topic_cannot_be_had_a_phone_gets_422_and_the_operator_the_cau
         assert topic.messages() == []
         wait_for(lambda: re.search(f"not held.*{cause}", gateway.log.read_text()), "the log")
 
-    assert re.search(f"warning  quarantine: .* gets 422.*\n.*{cause}", operator.check().stdout)
+    assert re.search(f"problem  shared topics: .*{HELD}", operator.check().stdout)
 
 
 def test_an_entry_is_removed_only_once_its_record_is_stored(real, operator):
@@ -204,7 +204,7 @@ def test_erase_does_not_say_erased_of_what_may_stay_on_disk(real, operator):
 
     assert result.exit_code == 1 and "erased" not in result.stdout
     assert "removed: 1." in result.stdout and "cleanup.policy=compact" in result.stdout
-    assert "problem  quarantine: Kafka may keep the erased entries" in operator.check().stdout
+    assert f"problem  shared topics: {HELD}: its cleanup.policy is not" in operator.check().stdout
 
 
 def test_erase_finds_the_shipped_old_topic_and_succeeds_once_that_is_migrated_and_deleted(

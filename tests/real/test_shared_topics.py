@@ -1,7 +1,5 @@
 """What the mock cannot do to a shared topic: delete it, replicate it, or ask for a login."""
 
-import json
-import re
 import uuid
 from contextlib import closing, suppress
 from unittest import mock
@@ -159,28 +157,8 @@ def post(site, gateway, topic, time=1):
     return requests.post(url, json=batch, headers=site.headers()).status_code
 
 
-def test_shared_topics_are_replicated_as_the_data_is(site, tmp_path):
+def test_a_shared_topic_gets_the_clusters_replication_even_while_brokers_are_down(tmp_path):
     with Cluster(tmp_path / "kafka", brokers=3) as kafka:
-        site = Site(kafka, site.registry, site.issuer)
-        site.topic()
-        client = admin.AdminClient({"bootstrap.servers": kafka.bootstrap, "log_level": 0})
-        thin = admin.NewTopic("_sluicegate_retries", 1, replica_assignment=[[0]])
-        client.create_topics([thin])["_sluicegate_retries"].result()
-
-        result = Operator(tmp_path, site.gateway_file()).check()
-
-        assert result.returncode == 1
-        assert (
-            "fewer replicas than the 3 of the data topics: _sluicegate_retries\n" in result.stdout
-        )
-        (move,) = json.loads(re.search(r"in the file: (.*)", result.stdout)[1])["partitions"]
-        assert (move["topic"], move["partition"], move["replicas"][0]) == (
-            "_sluicegate_retries",
-            0,
-            0,
-        )
-        assert sorted(move["replicas"]) == [0, 1, 2]
-
         kafka.kill(1)
         kafka.kill(2)
         ours = Admin(config_for(kafka.bootstrap.split(",")[0]))

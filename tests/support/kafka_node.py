@@ -9,7 +9,8 @@ from tests.support.daemon import Daemon
 from tests.support.java import LIGHT_JVM, classpath
 from tests.support.tools import require
 
-_LIBRARIES = ("org.apache.kafka:kafka_2.13:4.1.2", "org.slf4j:slf4j-simple:1.7.36")
+VERSION = "4.1.2"
+LIBRARIES = (f"org.apache.kafka:kafka_2.13:{VERSION}", "org.slf4j:slf4j-simple:1.7.36")
 
 _JVM = (
     *LIGHT_JVM,
@@ -77,7 +78,7 @@ class Node:
         # A killed JVM leaves its unpacked compression libraries in the temporary directory.
         java = [require("java"), *_JVM, f"-Djava.io.tmpdir={directory}"]
         return Daemon(
-            [*java, "-cp", classpath(*_LIBRARIES), "kafka.Kafka", str(self._properties)],
+            [*java, "-cp", classpath(*LIBRARIES), "kafka.Kafka", str(self._properties)],
             directory / "kafka.log",
         )
 

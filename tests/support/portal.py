@@ -127,20 +127,21 @@ class Portal(Issuer):
 
     def _authorize(self):
         given, session = request.args, request.cookies.get("JSESSIONID")
-        if given["client_id"] != self.client_id or given["redirect_uri"] not in self.redirect_uris:
-            abort(400)
         if request.method == "POST":
             self._sessions[session := secrets.token_hex()] = request.form["username"]
+        # The portal looks at the request only once somebody has logged in.
+        if session not in self._sessions:
+            return _LOGIN_FORM
+        if given["client_id"] != self.client_id or given["redirect_uri"] not in self.redirect_uris:
+            abort(400)
         if "openid" in given.get("scope", ""):
             answer = {"error": "invalid_scope"}
-        elif session in self._sessions:
+        else:
             self._codes[code := secrets.token_hex()] = (
                 self._sessions[session],
                 given["redirect_uri"],
             )
             answer = {"code": code}
-        else:
-            return _LOGIN_FORM
         reply = redirect(f"{given['redirect_uri']}?{urlencode(answer | {'state': given['state']})}")
         reply.set_cookie("JSESSIONID", session or "", path=BASE, httponly=True)
         return reply

@@ -112,6 +112,21 @@ class Admin:
         with _explained(topic, "described"):
             return {} if self.is_mock else _settings(self._describe_configs([topic])[topic])
 
+    def settings_of(self, topics: list[str]) -> dict[str, dict[str, str]]:
+        """Return the settings of those topics whose settings this account may read.
+
+        Call `cluster` first. Raises SharedTopicError if Kafka does not answer.
+        """
+        if self.is_mock or not topics:
+            return {topic: {} for topic in topics}
+        found = {}
+        for topic, answer in self._describe_configs(topics).items():
+            # The client's own errors, such as a timeout, have negative codes.
+            if _error_code(answer) <= 0:
+                with _explained(topic, "described"):
+                    found[topic] = _settings(answer)
+        return found
+
     def denied_topics(self, topics: list[str], right: Literal["READ", "WRITE"]) -> list[str]:
         """Return the topics on which Kafka says that this account lacks the right.
 

@@ -1,5 +1,6 @@
 """When Kafka will have taken a record of a shared topic off its disks, after its tombstone."""
 
+from workers.messages import NO_LIMIT
 from workers.telemetry.activity.format import HEARTBEAT_S
 
 #: For Kafka's cleaner to come round and finish, and for the old files to be deleted.
@@ -17,6 +18,7 @@ def seconds_until_gone(settings: dict[str, str]) -> float | None:
     """
     if "compact" not in settings.get("cleanup.policy", ""):
         return None
-    lag_s = int(settings["max.compaction.lag.ms"]) / 1000
-    segment_s = min(lag_s, int(settings["segment.ms"]) / 1000)
+    # A hosted cluster may not have these settings at all.
+    lag_s = int(settings.get("max.compaction.lag.ms", NO_LIMIT)) / 1000
+    segment_s = min(lag_s, int(settings.get("segment.ms", NO_LIMIT)) / 1000)
     return segment_s + HEARTBEAT_S + lag_s + _CLEANING_S if lag_s <= _MAX_LAG_S else None

@@ -39,7 +39,7 @@ _DENIALS = {KafkaError.CLUSTER_AUTHORIZATION_FAILED, KafkaError.TOPIC_AUTHORIZAT
 _OBJECTIONS = {KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION, KafkaError.TOPIC_EXCEPTION}
 _OBJECTION_ADVICE = (
     "If Kafka objects to the name, choose another kafka.topicPrefix. If it objects to a setting, "
-    "create the topic yourself without that one: `sluicegate check` prints the commands."
+    "create the topic yourself, with the command that `sluicegate check` prints less that setting."
 )
 
 #: The largest record that a shared topic takes. Some hosted clusters allow no more.
@@ -118,7 +118,8 @@ class SharedTopicError(Exception):
 
     def __init__(self, topic: str, action: str, error: KafkaError | str) -> None:
         error = KafkaError(KafkaError._FAIL, error) if isinstance(error, str) else error
-        super().__init__(f"{topic} cannot be {action}: {error.str().rstrip('.')}")
+        self.reason = error.str().rstrip(".")
+        super().__init__(f"{topic} cannot be {action}: {self.reason}")
         self.lacks_rights = error.code() in _DENIALS
         #: Whether Kafka has refused the account or the topic. If not, a later attempt may succeed.
         self.denied = self.lacks_rights or error.code() in _OBJECTIONS
