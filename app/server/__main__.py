@@ -1,19 +1,5 @@
 """`python -m app.server` is `gunicorn -c gunicorn.conf.py wsgi:app` without the checkout."""
 
-from flask import Flask
-from gunicorn.app.base import BaseApplication
-
-from app.server.handover import served_app
-from app.server.master import gunicorn_settings
-
-
-class Server(BaseApplication):  # type: ignore[misc]
-    def load_config(self) -> None:
-        for name, value in gunicorn_settings().items():
-            self.cfg.set(name, value)
-
-    def load(self) -> Flask:
-        return served_app()
-
+from app.server.application import Server
 
 Server().run()
