@@ -58,6 +58,11 @@ class Issuer(Service):
         }
         return self.sign(participant | claims)
 
+    def client_token(self, **claims: object) -> str:
+        """Sign a connector's token, which may write for anybody."""
+        nobody = dict.fromkeys(("sub", "user_name", "roles", "authorities", "sources"))
+        return self.token(**nobody | {"grant_type": "client_credentials"} | claims)
+
     def sign(self, claims: Mapping[str, object]) -> str:
         """Sign only these claims. With `url` as `iss`, this imitates an OpenID provider."""
         payload = {name: value for name, value in claims.items() if value is not None}
@@ -91,10 +96,7 @@ class Issuer(Service):
         if client_id != self.client_id or not _same(client_secret, self.client_secret):
             return {"error": "invalid_client"}, 401
         if request.form.get("grant_type") == "client_credentials":
-            token = self.token(
-                grant_type="client_credentials", sub=None, user_name=None, roles=None
-            )
-            return {"access_token": token, "token_type": "bearer"}
+            return {"access_token": self.client_token(), "token_type": "bearer"}
         if request.form.get("grant_type") != "refresh_token":
             return {"error": "unsupported_grant_type"}, 400
         with self._lock:

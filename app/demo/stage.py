@@ -23,6 +23,7 @@ from app.demo.registry import Registry
 from workers.pool.launcher import module_command
 
 TOPIC = "heart_rate"
+JSON_V2 = "application/vnd.kafka.avro.v2+json"
 _START_TIMEOUT_S = 60
 _SETTING_PREFIXES = (
     "ACTIVITY_",
@@ -36,21 +37,33 @@ _SETTING_PREFIXES = (
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
-    url: str
+class Services:
+    #: The gateway's scheme, host and port.
+    site: str
     broker: Broker
     registry: Registry
     issuer: Issuer
-    gateway: subprocess.Popen[bytes]
     config_file: Path
-    job_file: Path
     log_file: Path
+
+
+@dataclass(frozen=True, slots=True)
+class Stage(Services):
+    """The services with the tour's topic and token job, and a running gateway."""
+
+    gateway: subprocess.Popen[bytes]
+    job_file: Path
     key_schema_id: int
     value_schema_id: int
 
+    @property
+    def url(self) -> str:
+        return f"{self.site}/kafka"
+
 
 @contextmanager
-def stage(port: int) -> Iterator[Stage]:
+def own_services(port: int) -> Iterator[Services]:
+    """Start the embedded services, and write the settings of a gateway on this port."""
     try:
         socket.create_server(("127.0.0.1", port)).close()
     except OSError as error:
@@ -62,15 +75,14 @@ def stage(port: int) -> Iterator[Stage]:
         Registry() as registry,
         Issuer() as issuer,
     ):
-        home, url = Path(scratch), f"http://127.0.0.1:{port}/kafka"
-        broker.create_topic(TOPIC)
-        key_id = registry.register(f"{TOPIC}-key", schemas.read("observation_key"))
-        value_id = registry.register(f"{TOPIC}-value", schemas.read("heart_rate"))
+        site, config = f"http://127.0.0.1:{port}", Path(scratch, "gateway.yml")
         settings = {
-            "server": {"baseUri": f"{url}/"},
+            "server": {"baseUri": f"{site}/kafka/"},
             "kafka": {
                 "producer": {"bootstrap.servers": broker.bootstrap},
                 "serialization": {"schema.registry.url": registry.url},
+                # The gateway then notices a developer's changed schema within a second.
+                "schemaRefresh": 1,
             },
             "auth": {"managementPortalUrl": issuer.url},
             "console": {
@@ -81,13 +93,20 @@ def stage(port: int) -> Iterator[Stage]:
                 }
             },
         }
-        config = home / "gateway.yml"
         config.write_text(yaml.safe_dump(settings))
-        job_file, log_file = write_job(home, issuer), home / "gateway.log"
-        with _gateway(config, log_file, url) as gateway:
-            yield Stage(
-                url, broker, registry, issuer, gateway, config, job_file, log_file, key_id, value_id
-            )
+        yield Services(site, broker, registry, issuer, config, config.with_name("gateway.log"))
+
+
+@contextmanager
+def stage(port: int) -> Iterator[Stage]:
+    with own_services(port) as own:
+        own.broker.create_topic(TOPIC)
+        key_id = own.registry.register(f"{TOPIC}-key", schemas.read("observation_key"))
+        value_id = own.registry.register(f"{TOPIC}-value", schemas.read("heart_rate"))
+        job_file = write_job(own.config_file.parent, own.issuer)
+        with running_gateway(own, "app.server", {}, is_quiet=True) as gateway:
+            shared = own.site, own.broker, own.registry, own.issuer, own.config_file, own.log_file
+            yield Stage(*shared, gateway, job_file, key_id, value_id)
 
 
 def write_job(home: Path, issuer: Issuer) -> Path:
@@ -117,11 +136,18 @@ def own_command(module: str) -> tuple[list[str], dict[str, str]]:
 
 
 @contextmanager
-def _gateway(config: Path, log_file: Path, url: str) -> Iterator[subprocess.Popen[bytes]]:
-    command, environ = own_command("app.server")
-    environ |= {"GATEWAY_CONFIG": str(config), "WEB_CONCURRENCY": "2"}
+def running_gateway(
+    services: Services, module: str, variables: dict[str, str], *, is_quiet: bool = False
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Its standard error goes to the log, and so does its standard output if it `is_quiet`."""
+    command, environ = own_command(module)
+    # With one web worker, no record is shown twice.
+    environ |= variables | {"GATEWAY_CONFIG": str(services.config_file), "WEB_CONCURRENCY": "1"}
+    log_file, url = services.log_file, f"{services.site}/kafka"
     with log_file.open("wb") as log:
-        gateway = subprocess.Popen(command, env=environ, stdout=log, stderr=log)
+        gateway = subprocess.Popen(
+            command, env=environ, stdout=log if is_quiet else None, stderr=log
+        )
     try:
         deadline = time.monotonic() + _START_TIMEOUT_S
         while not _is_ready(url):

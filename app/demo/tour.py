@@ -1,6 +1,5 @@
 """The `demo` command: fetch a token, post a batch, read it back, and see two posts refused."""
 
-import io
 import json
 import os
 import shlex
@@ -9,22 +8,21 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
-import avro.io
-import avro.schema
 import click
 import requests
 from confluent_kafka import KafkaException
 
 import schemas
-from app.codec.binary.wire import FRAME_BYTES
 from app.demo.console import open_in_browser, running_console
-from app.demo.stage import TOPIC, Stage, own_command, stage
+from app.demo.developer import serve_folder
+from app.demo.records import decode
+from app.demo.stage import JSON_V2, TOPIC, Stage, own_command, stage
 from app.demo.study import simulated_study
 from app.tokens import TokenAuth, TokenError
 
-_CONTENT_TYPE = "application/vnd.kafka.avro.v2+json"
 _PULSES = (61.0, 64.5, 72.0)
 _BLOCK_WITHIN_S = 2
 
@@ -32,14 +30,24 @@ _BLOCK_WITHIN_S = 2
 @click.command()
 @click.option("--once", is_flag=True, help="Exit after the round trip.")
 @click.option("--port", default=8090, show_default=True, type=click.IntRange(1, 65535))
-def demo(once: bool, port: int) -> None:
-    """Run both jobs on an embedded broker, registry and token issuer."""
+@click.option(
+    "--schemas",
+    "folder",
+    metavar="DIR",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Serve your own topics: files named TOPIC-value.avsc, or a checkout of RADAR-Schemas.",
+)
+def demo(once: bool, port: int, folder: Path | None) -> None:
+    """Run both jobs, or your own topics, on an embedded broker, registry and token issuer."""
     # Everything here is on loopback, which a proxy could not reach.
     os.environ["no_proxy"] = "127.0.0.1"
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     click.echo("Starting the gateway over an embedded broker, schema registry and token issuer.")
     click.echo("They listen on loopback only and keep nothing.")
+    if folder:
+        serve_folder(folder, port, once=once)
+        return
     with stage(port) as scene:
         try:
             authorization = _round_trip(scene)
@@ -48,7 +56,7 @@ def demo(once: bool, port: int) -> None:
         if once:
             click.echo("\nThe round trip worked. Run without --once to see the console.")
             return
-        words = ["curl", f"{scene.url}/topics/{TOPIC}", "-H", f"Content-Type: {_CONTENT_TYPE}"]
+        words = ["curl", f"{scene.url}/topics/{TOPIC}", "-H", f"Content-Type: {JSON_V2}"]
         body = json.dumps(_batch(scene, "u-1", _PULSES[:1]), separators=(",", ":"))
         words += ["-H", f"Authorization: {authorization}", "-d", body, "--noproxy", "127.0.0.1"]
         click.echo("\nA simulated study is sending its first month of data.")
@@ -69,7 +77,7 @@ def _round_trip(scene: Stage) -> str:
     auth = TokenAuth(scene.job_file)
 
     def post(batch: dict[str, Any], expected_status: int) -> requests.Response:
-        url, headers = f"{scene.url}/topics/{TOPIC}", {"Content-Type": _CONTENT_TYPE}
+        url, headers = f"{scene.url}/topics/{TOPIC}", {"Content-Type": JSON_V2}
         reply = requests.post(url, json.dumps(batch), headers=headers, auth=auth, timeout=30)
         click.echo(f"   {reply.status_code} {reply.text}")
         if reply.status_code != expected_status:
@@ -132,5 +140,4 @@ def _batch(scene: Stage, user: str, pulses: tuple[float, ...]) -> dict[str, Any]
 
 
 def _decode(schema_name: str, framed: bytes | None) -> Any:
-    reader = avro.io.DatumReader(avro.schema.parse(schemas.read(schema_name)))
-    return reader.read(avro.io.BinaryDecoder(io.BytesIO((framed or b"")[FRAME_BYTES:])))
+    return decode(schemas.read(schema_name), framed or b"")

@@ -78,7 +78,7 @@ class Pipeline:
         self.topics = topics
         self._sink = sink
         self._rules = rules
-        self._observers = observers
+        self.observers = list(observers)
 
     def admit(self, submission: Submission) -> None:
         """Raise unless this sender may write to this topic at all. It needs no body."""
@@ -133,7 +133,7 @@ class Pipeline:
 
     def report(self, outcome: Outcome) -> None:
         """Tell the observers. The routes also call this for what they refuse before `prepare`."""
-        for observer in self._observers:
+        for observer in self.observers:
             try:
                 observer(outcome)
             except Exception as error:

@@ -76,9 +76,7 @@ class Portal(Issuer):
         self.subjects[project].append(subject | dict.fromkeys(personal, PERSONAL))
 
     def client_token(self, **claims):
-        own = {"aud": self.audience, "scope": self.scopes, "grant_type": "client_credentials"}
-        nobody = dict.fromkeys(("sub", "user_name", "roles", "authorities", "sources"))
-        return self.token(**own | nobody | claims)
+        return super().client_token(**{"aud": self.audience, "scope": self.scopes} | claims)
 
     def _guard(self):
         if self.failing is not None and self.failing in request.full_path:

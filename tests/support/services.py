@@ -72,10 +72,6 @@ class Registry(Service, registry.Registry):
 
     content_type = "application/vnd.schemaregistry.v1+json"
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.app.post("/subjects/<path:subject>")(self._look_up)
-
     def clear(self, first_id: int = 1) -> None:
         """Forget everything. With another `first_id`, act as a registry restored with other ids."""
         with self._lock:
@@ -91,18 +87,9 @@ class Registry(Service, registry.Registry):
         subjects = sorted(name for name, ids in self._subjects.items() if schema_id in ids)
         return super()._get_schema(schema_id) | {"subjects": subjects}
 
-    def _look_up(self, subject: str) -> dict[str, Any]:
-        if subject.endswith("/versions"):
-            # This is an attempt to register a schema.
-            flask.abort(405)
-        ids = self._ids_of(subject)
-        try:
-            schema_id = self._ids.get(self._canonical(json.loads(flask.request.data)["schema"]))
-        except (ValueError, TypeError, KeyError, RecursionError):
-            registry.refuse(42201, 'Invalid schema: the body must be {"schema": "<JSON text>"}')
-        if schema_id is None or schema_id not in ids:
-            registry.refuse(40403, "Schema not found")
-        return self._get_version(subject, str(ids.index(schema_id) + 1))
+    def _add_version(self, subject: str) -> dict[str, Any]:
+        """The gateway must never register a schema."""
+        flask.abort(405)
 
 
 def _normalized(schema: Any, namespace: str) -> Any:

@@ -15,7 +15,8 @@ def read_schema_file(path: Path) -> str:
     except UnicodeDecodeError:
         raise InvalidSchema("it is not UTF-8 text") from None
     except json.JSONDecodeError as error:
-        raise InvalidSchema(f"it is not JSON (line {error.lineno}: {error.msg})") from None
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InvalidSchema(f"it is not JSON ({place}: {error.msg})") from None
     except (RecursionError, ValueError):
         raise InvalidSchema("it is nested too deeply, or has too long a number") from None
     match document:

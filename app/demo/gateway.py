@@ -1,0 +1,82 @@
+"""`python -m app.demo.gateway` is the real gateway, with two additions for a developer.
+
+It passes `/schema/` and `/demo/` on to the demo's other services, since RADAR's apps expect all of
+them at one address. And it shows what became of each post, in place of the request log.
+"""
+
+import json
+import logging
+import os
+import threading
+from functools import cache
+from typing import Any
+
+import click
+import requests
+from flask import Flask
+from werkzeug.middleware.http_proxy import ProxyMiddleware
+
+from app.codec.binary.stored_key import key_schema_id
+from app.demo.records import decode
+from app.pool import command_config
+from app.proxy.context import EXTENSION
+from app.publish.model import Outcome
+from app.server.application import Server
+from app.services import Services
+from app.terminal import printable
+from workers.messages import PoolConfig
+from workers.telemetry.log import REQUEST_LOGGER
+from workers.topics.follower import TopicCursor
+
+_REGISTRY_URL = os.environ["DEMO_REGISTRY"]
+
+
+class _Display:
+    """It runs before the reply is sent, so a post has been shown when its client has the reply."""
+
+    def __init__(self, config: PoolConfig) -> None:
+        self._cursor = cache(lambda topic: TopicCursor(config, topic))
+        self._lock = threading.Lock()
+
+    def show(self, outcome: Outcome) -> None:
+        with self._lock:
+            topic = outcome.topic or "a request"
+            if refusal := outcome.refusal:
+                _echo(f"refused      {topic}: {refusal.check.status} {refusal.message}")
+                return
+            for held in outcome.quarantined:
+                _echo(f"quarantined  {topic}: {held.reason}")
+            for record in self._cursor(topic).new_records() if outcome.valid_spans else ():
+                key, value = (_as_json(data) for data in (record.key, record.value))
+                _echo(f"stored       {topic} {record.partition}:{record.offset} {key} {value}")
+
+
+def _echo(line: str) -> None:
+    click.echo(printable(line))
+
+
+def _as_json(framed: bytes | None) -> str:
+    datum = framed and decode(_schema_text(key_schema_id(framed)), framed)
+    return json.dumps(datum, ensure_ascii=False, default=lambda data: data.decode("latin-1"))
+
+
+@cache
+def _schema_text(schema_id: int) -> str:
+    return requests.get(f"{_REGISTRY_URL}/schemas/ids/{schema_id}/schema", timeout=10).text
+
+
+class _DeveloperServer(Server):
+    def load(self) -> Flask:
+        app = super().load()
+        services: Services = app.extensions[EXTENSION]
+        services.pipeline.observers.append(_Display(command_config(services.settings)).show)
+        REQUEST_LOGGER.setLevel(logging.WARNING)
+        targets: dict[str, dict[str, Any]] = {
+            "/schema/": {"target": _REGISTRY_URL, "remove_prefix": True},
+            "/demo/": {"target": os.environ["DEMO_ROUTES"]},
+        }
+        app.wsgi_app = ProxyMiddleware(app.wsgi_app, targets)  # type: ignore[method-assign]
+        return app
+
+
+_DeveloperServer().run()
