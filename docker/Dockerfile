@@ -5,6 +5,8 @@ FROM python:3.11-bookworm AS build
 WORKDIR /opt/source
 COPY LICENSE README.md pyproject.toml requirements.txt ./
 COPY app app
+COPY docker/alerts.yml docker/grafana-dashboard.json docker/
+COPY docs/openapi.yaml docs/
 COPY schemas schemas
 COPY workers workers
 # As constraints, requirements.txt gives the tested versions but not its test tools.

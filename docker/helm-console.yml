@@ -14,7 +14,10 @@ ingress:
 service:
   port: 8091
 
+# Helm does not merge lists, so this repeats the entry of helm-values.yml.
 extraEnvVars:
+  - name: GATEWAY_SETTINGS
+    valueFrom: {configMapKeyRef: {name: sluicegate-settings, key: settings.yml}}
   - {name: SLUICEGATE_COMMAND, value: console}
   - {name: CONSOLE_ADDRESS, value: "0.0.0.0:8091"}
   # The copy of a large study's activity does not fit in /dev/shm.

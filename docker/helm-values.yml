@@ -1,20 +1,17 @@
 # Runs Sluicegate under RADAR-base's radar-gateway chart (1.8.2). Apply kubernetes.yml first, give
 # this file before your own values, and name the image that you pushed: see docs/deployment.md.
-# Helm does not merge lists. If your values set the one below, copy its entries there.
+# Helm does not merge lists. If your values set extraEnvVars, copy the entry below there.
 
-networkpolicy:
-  ingress:
-    # The chart's own rule.
-    - from:
-        - namespaceSelector:
-            matchLabels: {kubernetes.io/metadata.name: "{{ .Release.Namespace }}"}
-          podSelector:
-            matchLabels: {app.kubernetes.io/name: ingress-nginx}
-    - from:
-        - namespaceSelector: {}
-          podSelector:
-            matchLabels: {app.kubernetes.io/name: prometheus}
-      ports: [{port: 9100, protocol: TCP}]
+# Rules, providers and topics, for which the chart's gateway.yml has no place. The ConfigMap is in
+# kubernetes.yml.
+extraEnvVars:
+  - name: GATEWAY_SETTINGS
+    valueFrom: {configMapKeyRef: {name: sluicegate-settings, key: settings.yml}}
+
+# Strimzi makes this secret for the KafkaUser in kubernetes.yml.
+secret:
+  admin: {jaas: {name: sluicegate, key: sasl.jaas.config}}
+  producer: {jaas: {name: sluicegate, key: sasl.jaas.config}}
 
 ingress:
   annotations:
@@ -31,7 +28,11 @@ serviceMonitor:
 serverProperties:
   metricsAddress: 0.0.0.0:9100
 
-# The chart applies its securityContext to the exporter only.
+# The chart gives this to the JMX exporter alone. RADAR-Kubernetes' helmfile turns that exporter
+# back on, and its image names no user, so under the pod's rule below it could not start.
+securityContext:
+  runAsNonRoot: false
+
 podSecurityContext:
   runAsNonRoot: true
   seccompProfile:

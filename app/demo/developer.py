@@ -37,8 +37,7 @@ For the console, run: {console}
 def serve_folder(folder: Path, port: int, *, once: bool) -> None:
     with own_services(port) as services, _Topics(folder, services) as topics:
         added = topics.update()
-        variables = {"DEMO_REGISTRY": services.registry.url, "DEMO_ROUTES": topics.url}
-        with running_gateway(services, "app.demo.gateway", variables) as gateway:
+        with running_gateway(services, "app.demo.gateway", {"DEMO_ROUTES": topics.url}) as gateway:
             if once:
                 topics.post_samples()
                 return

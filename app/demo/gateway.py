@@ -12,7 +12,6 @@ from functools import cache
 from typing import Any
 
 import click
-import requests
 from flask import Flask
 from werkzeug.middleware.http_proxy import ProxyMiddleware
 
@@ -24,17 +23,15 @@ from app.publish.model import Outcome
 from app.server.application import Server
 from app.services import Services
 from app.terminal import printable
-from workers.messages import PoolConfig
 from workers.telemetry.log import REQUEST_LOGGER
 from workers.topics.follower import TopicCursor
-
-_REGISTRY_URL = os.environ["DEMO_REGISTRY"]
 
 
 class _Display:
     """It runs before the reply is sent, so a post has been shown when its client has the reply."""
 
-    def __init__(self, config: PoolConfig) -> None:
+    def __init__(self, services: Services) -> None:
+        config, self._catalog = command_config(services.settings), services.pipeline.catalog
         self._cursor = cache(lambda topic: TopicCursor(config, topic))
         self._lock = threading.Lock()
 
@@ -47,32 +44,26 @@ class _Display:
             for held in outcome.quarantined:
                 _echo(f"quarantined  {topic}: {held.reason}")
             for record in self._cursor(topic).new_records() if outcome.valid_spans else ():
-                key, value = (_as_json(data) for data in (record.key, record.value))
+                key, value = map(self._as_json, (record.key, record.value))
                 _echo(f"stored       {topic} {record.partition}:{record.offset} {key} {value}")
+
+    def _as_json(self, framed: bytes | None) -> str:
+        datum = framed and decode(self._catalog.by_id(key_schema_id(framed)).schema.root, framed)
+        return json.dumps(datum, ensure_ascii=False)
 
 
 def _echo(line: str) -> None:
     click.echo(printable(line))
 
 
-def _as_json(framed: bytes | None) -> str:
-    datum = framed and decode(_schema_text(key_schema_id(framed)), framed)
-    return json.dumps(datum, ensure_ascii=False, default=lambda data: data.decode("latin-1"))
-
-
-@cache
-def _schema_text(schema_id: int) -> str:
-    return requests.get(f"{_REGISTRY_URL}/schemas/ids/{schema_id}/schema", timeout=10).text
-
-
 class _DeveloperServer(Server):
     def load(self) -> Flask:
         app = super().load()
         services: Services = app.extensions[EXTENSION]
-        services.pipeline.observers.append(_Display(command_config(services.settings)).show)
+        services.pipeline.observers.append(_Display(services).show)
         REQUEST_LOGGER.setLevel(logging.WARNING)
         targets: dict[str, dict[str, Any]] = {
-            "/schema/": {"target": _REGISTRY_URL, "remove_prefix": True},
+            "/schema/": {"target": services.settings.registry.urls[0], "remove_prefix": True},
             "/demo/": {"target": os.environ["DEMO_ROUTES"]},
         }
         app.wsgi_app = ProxyMiddleware(app.wsgi_app, targets)  # type: ignore[method-assign]

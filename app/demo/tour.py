@@ -16,6 +16,7 @@ import requests
 from confluent_kafka import KafkaException
 
 import schemas
+from app.codec.schema.parse import parse_schema
 from app.demo.console import open_in_browser, running_console
 from app.demo.developer import serve_folder
 from app.demo.records import decode
@@ -140,4 +141,4 @@ def _batch(scene: Stage, user: str, pulses: tuple[float, ...]) -> dict[str, Any]
 
 
 def _decode(schema_name: str, framed: bytes | None) -> Any:
-    return decode(schemas.read(schema_name), framed or b"")
+    return decode(parse_schema(schemas.read(schema_name)).root, framed or b"")

@@ -1,7 +1,7 @@
 # Sends the call list each morning, with the settings and the Kafka login of the console's release.
 # Put in your image, host name and time zone. The secret sluicegate-console must hold
 # portalClientSecret and notifyUrl, an Apprise URL that gets the counts of every project. To give
-# each project its own address, mount a gateway.yml that has console.notify instead.
+# each project its own address, put console.notify in the settings of kubernetes.yml instead.
 apiVersion: batch/v1
 kind: CronJob
 metadata:
@@ -27,6 +27,8 @@ spec:
               image: registry.example.org/sluicegate:0.2.0
               args: [sluicegate, digest, /etc/radar-gateway/gateway.yml]
               env:
+                - name: GATEWAY_SETTINGS
+                  valueFrom: {configMapKeyRef: {name: sluicegate-settings, key: settings.yml}}
                 - {name: TMPDIR, value: /var/tmp}
                 - {name: CONSOLE_URL, value: "https://radar.example.org/console"}
                 - {name: CONSOLE_PORTAL_URL, value: "https://radar.example.org/managementportal"}
@@ -36,7 +38,7 @@ spec:
                 - name: CONSOLE_NOTIFY_URL
                   valueFrom: {secretKeyRef: {name: sluicegate-console, key: notifyUrl}}
                 - name: KAFKA_PRODUCER_SASL_JAAS_CONFIG
-                  valueFrom: &login {secretKeyRef: {name: shared-service-user, key: sasl.jaas.config}}
+                  valueFrom: &login {secretKeyRef: {name: sluicegate, key: sasl.jaas.config}}
                 - name: KAFKA_ADMIN_SASL_JAAS_CONFIG
                   valueFrom: *login
               securityContext:

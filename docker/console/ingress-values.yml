@@ -17,8 +17,10 @@ ingress:
     # Query strings hold participants' ids, and the console keeps its own access log.
     nginx.ingress.kubernetes.io/enable-access-log: "false"
 
-# Helm does not merge lists, so this repeats the first three from helm-console.yml.
+# Helm does not merge lists, so this repeats the first four from helm-console.yml.
 extraEnvVars:
+  - name: GATEWAY_SETTINGS
+    valueFrom: {configMapKeyRef: {name: sluicegate-settings, key: settings.yml}}
   - {name: SLUICEGATE_COMMAND, value: console}
   - {name: CONSOLE_ADDRESS, value: "0.0.0.0:8091"}
   - {name: TMPDIR, value: /var/tmp}

@@ -40,6 +40,7 @@ def console(live_study, portal, tmp_path_factory):
     to_portal = f"location /managementportal/ {{ proxy_pass {portal.url}/; }}"
     values = yaml.safe_load((SHIPPED / "ingress-values.yml").read_text())
     env = {each["name"]: each.get("value", portal.client_secret) for each in values["extraEnvVars"]}
+    env["GATEWAY_SETTINGS"] = "# The shipped ConfigMap has only comments."
     (host,), path = values["ingress"]["hosts"], values["ingress"]["path"]
     assert env["CONSOLE_URL"] == f"https://{host}{path}"
     env = {k: v.replace(f"https://{host}", f"http://127.0.0.1:{public}") for k, v in env.items()}

@@ -186,6 +186,10 @@ def test_each_faulty_file_is_named_and_the_others_work(tmp_path):
     result, stored = run_once(tmp_path)
 
     assert result.returncode == 1 and stored == ["all", "notepad", "powershell", "raw", "walk"]
+    assert (
+        '{"nothing": null, "flag": true, "raw": "\\u0001", "price": "\\u0001", ' in result.stdout
+        and '"mood": "O\'K", "children": [], "by_name": {"a": 1.5}, "next": null}' in result.stdout
+    )
     *said, last = result.stderr.splitlines()
     assert last == "Error: Files that cannot be used: 7." and len(said) == 7
     for name, (_, cause) in faulty.items():

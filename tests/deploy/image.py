@@ -79,6 +79,7 @@ class Image:
                 ignore = None if stage else shutil.ignore_patterns("__pycache__")
                 shutil.copytree(source, self._outside(target), symlinks=True, ignore=ignore)
             else:
+                self._outside(target).mkdir(parents=True, exist_ok=True)
                 shutil.copy(source, self._outside(target))
 
     def _do_run(self, argument: str) -> None:

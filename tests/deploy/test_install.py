@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import requests
@@ -43,8 +44,12 @@ def git_url(directory):
 
 @pytest.fixture(scope="module", params=[wheel, git_url])
 def sluicegate(request, tmp_path_factory):
-    directory = tmp_path_factory.mktemp("installed")
-    target, environment = request.param(directory), directory / "a venv"
+    return install(request.param, tmp_path_factory.mktemp("installed"))
+
+
+def install(source, directory):
+    """Return the path of the command."""
+    target, environment = source(directory), directory / "a venv"
     run(sys.executable, "-m", "venv", "--without-pip", environment)
     options = ("--no-compile", "--constraint", ROOT / "requirements.txt")
     run(*PIP, "--python", environment / "bin" / "python", "install", *options, target)
@@ -57,6 +62,12 @@ def elsewhere(tmp_path):
     for name in ("app", "workers", "schemas"):
         (tmp_path / f"{name}.py").write_text("raise SystemExit('the wrong module')")
     return {"cwd": tmp_path, "env": ENVIRONMENT}
+
+
+def test_the_alerts_the_dashboard_and_the_openapi_file_are_installed(sluicegate):
+    shared = Path(sluicegate).parents[1] / "share" / "sluicegate"
+
+    assert sorted(os.listdir(shared)) == ["alerts.yml", "grafana-dashboard.json", "openapi.yaml"]
 
 
 def test_the_demo_makes_its_round_trip(sluicegate, elsewhere):
