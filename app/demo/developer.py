@@ -16,7 +16,7 @@ from app.codec.schema.parse import parse_schema
 from app.demo.folder import Folder, source_files
 from app.demo.samples import NoSample, sample
 from app.demo.service import Service
-from app.demo.stage import JSON_V2, Services, own_services, running_gateway
+from app.demo.stage import JSON_V2, EmbeddedServices, own_services, running_gateway
 from app.publish.topics import FRESH_S
 from app.terminal import printable
 
@@ -59,15 +59,15 @@ def serve_folder(folder: Path, port: int, *, once: bool) -> None:
 class _Topics(Service):
     """Keeps the broker and the registry in step with the folder, and serves `/demo/`."""
 
-    def __init__(self, folder: Path, services: Services) -> None:
+    def __init__(self, folder: Path, services: EmbeddedServices) -> None:
         super().__init__()
         self._folder, self._services = folder, services
         self._stamps: list[tuple[Path, int, int]] | None = None
         self._registered: dict[str, list[str]] = {}
         self._topics: set[str] = set()
         self._faults: list[str] = []
-        self.app.get("/demo/token")(self._token)
-        self.app.get("/demo/topics/<topic>")(self._show_line)
+        self.app.get("/token")(self._token)
+        self.app.get("/topics/<topic>")(self._show_line)
 
     def update(self) -> list[str]:
         """Return the topics that are new or have a new schema."""

@@ -8,12 +8,13 @@ import json
 import logging
 import os
 import threading
-from functools import cache
-from typing import Any
+from functools import cache, partial
 
 import click
+import requests
 from flask import Flask
-from werkzeug.middleware.http_proxy import ProxyMiddleware
+from werkzeug import Request, Response
+from werkzeug.middleware.dispatcher import DispatcherMiddleware
 
 from app.codec.binary.stored_key import key_schema_id
 from app.demo.records import decode
@@ -56,17 +57,21 @@ def _echo(line: str) -> None:
     click.echo(printable(line))
 
 
+def _forward(url: str, request: Request) -> Response:
+    """Werkzeug's own proxy drops a chunked body, which is how RADAR's library posts a schema."""
+    reply = requests.request(request.method, url + request.full_path, data=request.get_data())
+    return Response(reply.content, reply.status_code, content_type=reply.headers["Content-Type"])
+
+
 class _DeveloperServer(Server):
     def load(self) -> Flask:
         app = super().load()
         services: Services = app.extensions[EXTENSION]
         services.pipeline.observers.append(_Display(services).show)
         REQUEST_LOGGER.setLevel(logging.WARNING)
-        targets: dict[str, dict[str, Any]] = {
-            "/schema/": {"target": services.settings.registry.urls[0], "remove_prefix": True},
-            "/demo/": {"target": os.environ["DEMO_ROUTES"]},
-        }
-        app.wsgi_app = ProxyMiddleware(app.wsgi_app, targets)  # type: ignore[method-assign]
+        others = {"/schema": services.settings.registry.urls[0], "/demo": os.environ["DEMO_ROUTES"]}
+        mounts = {path: Request.application(partial(_forward, url)) for path, url in others.items()}
+        app.wsgi_app = DispatcherMiddleware(app.wsgi_app, mounts)  # type: ignore[method-assign]
         return app
 
 

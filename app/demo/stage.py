@@ -37,7 +37,7 @@ _SETTING_PREFIXES = (
 
 
 @dataclass(frozen=True, slots=True)
-class Services:
+class EmbeddedServices:
     #: The gateway's scheme, host and port.
     site: str
     broker: Broker
@@ -48,7 +48,7 @@ class Services:
 
 
 @dataclass(frozen=True, slots=True)
-class Stage(Services):
+class Stage(EmbeddedServices):
     """The services with the tour's topic and token job, and a running gateway."""
 
     gateway: subprocess.Popen[bytes]
@@ -62,7 +62,7 @@ class Stage(Services):
 
 
 @contextmanager
-def own_services(port: int) -> Iterator[Services]:
+def own_services(port: int) -> Iterator[EmbeddedServices]:
     """Start the embedded services, and write the settings of a gateway on this port."""
     try:
         socket.create_server(("127.0.0.1", port)).close()
@@ -94,7 +94,9 @@ def own_services(port: int) -> Iterator[Services]:
             },
         }
         config.write_text(yaml.safe_dump(settings))
-        yield Services(site, broker, registry, issuer, config, config.with_name("gateway.log"))
+        yield EmbeddedServices(
+            site, broker, registry, issuer, config, config.with_name("gateway.log")
+        )
 
 
 @contextmanager
@@ -137,7 +139,7 @@ def own_command(module: str) -> tuple[list[str], dict[str, str]]:
 
 @contextmanager
 def running_gateway(
-    services: Services, module: str, variables: dict[str, str], *, is_quiet: bool = False
+    services: EmbeddedServices, module: str, variables: dict[str, str], *, is_quiet: bool = False
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Its standard error goes to the log, and so does its standard output if it `is_quiet`."""
     command, environ = own_command(module)

@@ -245,8 +245,9 @@ def test_the_registry_answers_a_serializers_calls_and_its_new_subject_makes_a_to
     demo = start({"steps-value.avsc": STEPS})
 
     def call(path, schema=None):
-        body = schema and {"schema": json.dumps(schema)}
-        return requests.request("POST" if schema else "GET", f"{demo.site}/schema{path}", json=body)
+        # An iterator is sent in chunks, as RADAR's library sends it.
+        body = schema and iter([json.dumps({"schema": json.dumps(schema)}).encode()])
+        return requests.request("POST" if schema else "GET", f"{demo.site}/schema{path}", data=body)
 
     as_java = record_schema("Sleep", stage={"type": "string", "avro.java.string": "String"})
     new_id = call("/subjects/sleep-value/versions", record_schema("Sleep", stage="string")).json()[
