@@ -200,8 +200,13 @@ def test_a_refused_watch_is_named_although_the_phone_posts_to_the_same_topic(stu
     ],
 )
 def test_one_answer_that_is_refused_again_and_again_among_others(study, fault, posts, is_refused):
+    # Totals are kept by day, so a relapse across midnight is noticed only when it happens again.
+    today_s = study.now % DAY
+    end_s = today_s if today_s <= len(posts) * HOUR else 0
     for at, post in enumerate(posts):
-        status = study.post("ana", ago_s=(len(posts) - at) * HOUR, **fault if post == "R" else {})
+        status = study.post(
+            "ana", ago_s=end_s + (len(posts) - at) * HOUR, **fault if post == "R" else {}
+        )
         assert (status == 200) == (post == "S")
 
     assert study.reasons() == ({"ana": {"refused"}} if is_refused else {})

@@ -319,7 +319,9 @@ class TestRights:
             failed = real.block(account, "add", "--user", user)
             assert failed.returncode == 1 and RIGHTS_TEXT in failed.stderr
             real.await_status([gateway], user, 200)
-        (warning,) = warnings(gateway)
+        # If this user's posts go to the second producer, that one reports its own failed write.
+        warning, *of_the_second = warnings(gateway)
+        assert ["retries cannot be written" in line for line in of_the_second] in ([], [True])
         assert (
             "_sluicegate_blocks" in warning
             and "_sluicegate_retries" in warning
