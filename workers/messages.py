@@ -183,8 +183,6 @@ class TopicLimits(msgspec.Struct, frozen=True, tag=True, array_like=True):
     #: How far a timestamp may be from the broker's clock.
     max_behind_ms: int = NO_LIMIT
     max_ahead_ms: int = NO_LIMIT
-    #: False if the cluster will not show the topic's settings, so that the above are guesses.
-    known: bool = True
 
 
 class Quarantine(msgspec.Struct, frozen=True, tag=True, array_like=True):

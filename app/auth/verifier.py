@@ -137,8 +137,8 @@ class Verifier:
             raise
         key = keys.find(has_signed, deadline)
         if key is None or not keys.still_has(key):
-            unsigned = TokenRejected("The token's signature matches no known key")
-            raise self._naming_issuer(unsigned, claims)
+            no_key = TokenRejected("The token's signature matches no known key")
+            raise self._naming_issuer(no_key, claims)
         sender = reader.sender(claims)
         with self._cache_lock:
             self._cache[token] = _Verified(sender, keys, key, len(token))

@@ -208,7 +208,7 @@ class Admin:
             detail = KafkaError(code).str()
             return self._limits.get(topic) or Failed(Cause.UNAVAILABLE, text, detail)
         if code:
-            return TopicLimits(self._limit_bytes(topic), known=False)
+            return TopicLimits(self._limit_bytes(topic))
         limits = self._limits[topic] = _topic_limits(_settings(answer), self._limit_bytes(topic))
         return limits
 

@@ -39,7 +39,7 @@ _DENIALS = {KafkaError.CLUSTER_AUTHORIZATION_FAILED, KafkaError.TOPIC_AUTHORIZAT
 _OBJECTIONS = {KafkaError.INVALID_CONFIG, KafkaError.POLICY_VIOLATION, KafkaError.TOPIC_EXCEPTION}
 _OBJECTION_ADVICE = (
     "If Kafka objects to the name, choose another kafka.topicPrefix. If it objects to a setting, "
-    "create the topic yourself, with the command that `sluicegate check` prints less that setting."
+    "leave that out of the command that `sluicegate check` prints, and create the topic with it."
 )
 
 #: The largest record that a shared topic takes. Some hosted clusters allow no more.
