@@ -133,7 +133,7 @@ class DataTopics:
 
 
 def _is_short(settings: Mapping[str, str]) -> bool:
-    """Under a limit on its size, a busy partition may keep its records for any time at all."""
+    """Any limit on size counts, since a busy partition can reach it within hours."""
     age_ms, size_bytes = (int(settings.get(f"retention.{unit}", -1)) for unit in ("ms", "bytes"))
     return 0 <= age_ms < _WEEK_MS or size_bytes >= 0
 

@@ -56,11 +56,11 @@ def _try_login(
     endpoints, http = _endpoints(client), HttpClient(max_bytes=_MAX_REPLY_BYTES)
     if not fetch_keys(endpoints.keys):
         raise KeySetError("it publishes no usable key")
-    nonsense = secrets.token_urlsafe(48)
+    invented = secrets.token_urlsafe(48)
     common = {"client_id": client.client_id, "redirect_uri": callback}
 
     # A server checks the client before the code, so an invented code shows whether it is known.
-    form = {"grant_type": "authorization_code", "code": nonsense, "code_verifier": nonsense}
+    form = {"grant_type": "authorization_code", "code": invented, "code_verifier": invented}
     headers = dict(FORM_HEADERS)
     if client.client_secret is not None:
         headers["Authorization"] = basic_header(client.client_id, client.client_secret)
@@ -70,10 +70,10 @@ def _try_login(
         text = f"its token endpoint refuses the client with {reply.status}"
         return Fault.LOGIN_CLIENT_REFUSED.found(_PART, text, section)
 
-    query = common | {"response_type": "code", "state": nonsense, "code_challenge_method": "S256"}
-    query["code_challenge"] = create_s256_code_challenge(nonsense)
+    query = common | {"response_type": "code", "state": invented, "code_challenge_method": "S256"}
+    query["code_challenge"] = create_s256_code_challenge(invented)
     if isinstance(client, OidcSettings):
-        query |= {"scope": client.scope, "nonce": nonsense}
+        query |= {"scope": client.scope, "nonce": invented}
     url = add_params_to_uri(endpoints.authorization, query)
     reply = http.request("GET", url, {"Accept": "text/html"}, timeout_s=TIMEOUT_S)
     # Some servers refuse with a status, and others by a redirect that names an error.

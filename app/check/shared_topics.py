@@ -34,6 +34,7 @@ def check_shared_topics(
         *check_partitions(cluster, {name: known.get(name, {}) for name in present}),
         *_replicas(cluster, present, served),
     ]
+    # The mock's topics have no settings to compare.
     for name, actual in () if admin.is_mock else known.items():
         if not (harm := _harm(topics[name], actual)):
             continue
@@ -99,7 +100,7 @@ def _replicas(cluster: Cluster, present: list[str], served: list[str]) -> Iterat
 def _harm(topic: SharedTopic, actual: dict[str, str]) -> str | None:
     """Say what goes wrong because a topic that somebody else created has other settings."""
     wanted = topic.settings
-    if wanted["cleanup.policy"] == "compact" != actual.get("cleanup.policy"):
+    if wanted["cleanup.policy"] == "compact" and actual.get("cleanup.policy") != "compact":
         return "its cleanup.policy is not compact, so Kafka may lose records or keep erased ones"
     if "max.compaction.lag.ms" in wanted and seconds_until_gone(actual) is None:
         return "Kafka may keep what is erased on its disks for ever"

@@ -75,7 +75,7 @@ class _Topics(Service):
         # A file can vanish between the listing and its reading, as when an editor saves it.
         with suppress(OSError):
             changed = self._register_files()
-        # A client may have registered a subject too.
+        # The registry is asked, since a client may have registered a subject that no file has.
         subjects = self._services.registry.subjects()
         wanted = {name.removesuffix("-value") for name in subjects if name.endswith("-value")}
         for topic in wanted - self._topics:

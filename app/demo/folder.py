@@ -128,7 +128,7 @@ class Folder:
                 if not (path := next(filter(None, map(self._files_of_types.get, names)), None)):
                     raise InvalidSchema(f"{place} has the type {type_!r}, which no file defines")
                 self._used.add(path)
-                # Its file's namespace holds, even if that is none.
+                # A type whose file gives it no namespace must not inherit that of its user.
                 return self._inlined({"namespace": ""} | self._documents[path], "", defined, place)
             case {"type": "record" | "error" | "enum" | "fixed", "name": str(name)}:
                 defined.add(name := _full_name(name, type_.get("namespace", namespace)))

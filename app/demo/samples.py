@@ -34,7 +34,8 @@ def sample(type_: Type, name: str = "", within: tuple[Type, ...] = ()) -> Any:
         case Array():
             return _finite_samples(type_.items, name, within)
         case Map():
-            return dict(zip("a", _finite_samples(type_.items, name, within), strict=False))
+            values = _finite_samples(type_.items, name, within)
+            return {"a": values[0]} if values else {}
         case Enum():
             return next(iter(type_.symbols), None)
         case Fixed():
