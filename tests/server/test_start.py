@@ -72,4 +72,5 @@ def test_flask_run_starts_a_pool_of_its_own(site, topic, tmp_path):
 
 def test_an_ignored_setting_is_named_once_however_many_workers_there_are(site, tmp_path):
     with Gateway(tmp_path, site.gateway_file(kafka={"poolSize": 20})) as gateway:
+        gateway.wait_for_workers()
         assert gateway.log.read_text().count("kafka.poolSize") == 1
