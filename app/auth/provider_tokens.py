@@ -74,7 +74,10 @@ class ProviderTokens:
 
 
 def _is_from_login(claims: Claims) -> bool:
-    """Keycloak labels its access tokens, and before version 25 they had a nonce too."""
+    """Whether the token has a claim that marks the ID token of a person's login.
+
+    Before version 25, Keycloak's access tokens had a nonce too. They are told apart by their `typ`.
+    """
     return claims.get("typ") != "Bearer" and any(name in claims for name in _ID_TOKEN_CLAIMS)
 
 

@@ -44,7 +44,10 @@ class _Entry(msgspec.Struct):
 
 
 def key_from_der(der: bytes, declared: str | None = None) -> SigningKey:
-    """An RSA key fits six algorithms, so one that its key set has `declared` is the only one."""
+    """`declared` is the `alg` that the key has in its key set.
+
+    An RSA key can be used with six algorithms. If it declares one, only that one is accepted.
+    """
     algorithms = signing_algorithms(der)
     if "EdDSA" in algorithms:
         return SigningKey(algorithms, der, OKPKey.import_key(der))

@@ -8,9 +8,9 @@ from app.check.schemas import gateway_subjects, key_fields, unlisted_subjects
 from app.config import Settings
 from app.registry.client import RegistryClient
 from workers.messages import Cluster
-from workers.topics.admin import Admin, expires
+from workers.topics.admin import Admin
 
-#: Kafka's own default, below which a consumer that fails over a holiday would lose records.
+#: Kafka's default retention. With less, a consumer that is down over a holiday could miss records.
 _WEEK_MS = 7 * 86_400_000
 _RADAR_KEY = {"projectId", "userId", "sourceId"}
 _KEEP_ALL = {"cleanup.policy": "delete", "retention.ms": "-1", "retention.bytes": "-1"}
@@ -32,7 +32,7 @@ class DataTopics:
         self._settings, self._admin, self._cluster = settings, admin, cluster
         self._subjects, self._in_full = subjects, in_full
         self._public = sorted(filter(settings.is_public, cluster.topics))
-        #: The topics that take posts. Without the registry's word, that could be any public one.
+        #: The topics that have a value schema, or all public ones if the registry did not answer.
         self.served = self._public
         self._key_fields: dict[str, set[str]] = {}
         if subjects is not None:
@@ -100,7 +100,7 @@ class DataTopics:
                     by_device.append(topic)
                 elif not self._settings.topic(topic).tombstones:
                     others.append(topic)
-            elif expires(settings) and _is_short(settings):
+            elif _is_short(settings):
                 short.append(topic)
         for topics, fault, text in (
             (by_device, Fault.COMPACTED_DATA, "compacted, so Kafka keeps one record per device"),

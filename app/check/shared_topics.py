@@ -53,7 +53,10 @@ def check_shared_topics(
 
 
 def _missing(admin: Admin, missing: dict[str, SharedTopic]) -> Iterator[Finding]:
-    """Ask Kafka whether it would create each topic. It tells other rights only once one exists."""
+    """Ask Kafka whether it would create each topic, without creating any.
+
+    Kafka does not say whether an account could read or write a topic that does not exist yet.
+    """
     creatable = []
     refused: dict[tuple[str, str, bool], list[str]] = defaultdict(list)
     for name, topic in missing.items():

@@ -86,9 +86,11 @@ def _with_login(section: str, properties: dict[str, Value]) -> dict[str, Value]:
     elif mechanism != "OAUTHBEARER":
         raise stated.error(f"must be {choices}; Kerberos is not supported")
     elif not {"sasl.oauthbearer.method", "enable.sasl.oauthbearer.unsecure.jwt"} & result.keys():
-        # Settings in Java's form, which leaves the method to its callback handler.
+        # Java's settings name no method, since the callback handler's class implies it.
+        # librdkafka calls the same client credentials grant `oidc`.
         if missing := [name for name in _OAUTH_LOGIN if name not in result]:
             raise stated.error(f"OAUTHBEARER needs {missing[0]}, or its option in sasl.jaas.config")
-        result[_OAUTH_LOGIN[0]].url()
+        # Java also takes a file: URL here, which librdkafka cannot use. This refuses one.
+        result["sasl.oauthbearer.token.endpoint.url"].url()
         result["sasl.oauthbearer.method"] = Value(stated.name, "oidc")
     return result

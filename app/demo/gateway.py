@@ -29,7 +29,7 @@ from workers.topics.follower import TopicCursor
 
 
 class _Display:
-    """It runs before the reply is sent, so a post has been shown when its client has the reply."""
+    """Prints what became of each post, before its reply is sent."""
 
     def __init__(self, services: Services) -> None:
         config, self._catalog = command_config(services.settings), services.pipeline.catalog
@@ -58,7 +58,10 @@ def _echo(line: str) -> None:
 
 
 def _forward(url: str, request: Request) -> Response:
-    """Werkzeug's own proxy drops a chunked body, which is how RADAR's library posts a schema."""
+    """Pass a request on to the service at `url`.
+
+    Werkzeug's own proxy would drop a chunked body, which is how RADAR's library posts a schema.
+    """
     reply = requests.request(request.method, url + request.full_path, data=request.get_data())
     return Response(reply.content, reply.status_code, content_type=reply.headers["Content-Type"])
 

@@ -98,6 +98,7 @@ class Registry(Service):
         return Response(self._get_schema(schema_id)["schema"], mimetype="application/json")
 
     def _uses(self, schema_id: int) -> list[dict[str, Any]]:
+        # This refuses an unknown id, which would otherwise get an empty list.
         self._get_schema(schema_id)
         return [
             {"subject": subject, "version": number}
@@ -113,6 +114,7 @@ class Registry(Service):
         return {"compatibilityLevel": "NONE"}
 
     def _look_up(self, subject: str) -> dict[str, Any]:
+        # An unknown subject has another error code than an unknown schema, so it is refused first.
         self._ids_of(subject)
         return self._version_like(subject, _posted_schema()[1]) or refuse(40403, "Schema not found")
 

@@ -143,7 +143,7 @@ def running_gateway(
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Its standard error goes to the log, and so does its standard output if it `is_quiet`."""
     command, environ = own_command(module)
-    # With one web worker, no record is shown twice.
+    # Under --schemas each web worker prints what is new in a topic, so two would print it twice.
     environ |= variables | {"GATEWAY_CONFIG": str(services.config_file), "WEB_CONCURRENCY": "1"}
     log_file, url = services.log_file, f"{services.site}/kafka"
     with log_file.open("wb") as log:

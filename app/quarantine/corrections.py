@@ -21,7 +21,7 @@ from app.terminal import printable
 _MAX_LINE_BYTES = 64 * 1024 * 1024
 _PIECE_BYTES = 256 * 1024
 _NOT_UTF8 = "It is not UTF-8. Save the file as UTF-8, and not as UTF-16 (Unicode) or ANSI"
-#: The codec's messages speak of requests.
+#: The codec's messages are written for HTTP requests. These replacements make them fit a file.
 _REWORDED = {
     "The body is not a produce request": "It is not an exported entry",
     "The body": "It",
