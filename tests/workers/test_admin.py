@@ -32,6 +32,8 @@ def test_a_real_cluster_without_a_controller_is_not_taken_for_the_mock(broker, m
     client = Admin(replace(config_for(broker.bootstrap), metadata_timeout_s=2))
 
     assert client.limits(["well"])["well"].cause is Cause.UNAVAILABLE
+    with pytest.raises(SharedTopicError, match="well cannot be described"):
+        client.denied_topics(["well"], "WRITE")
     with pytest.raises(SharedTopicError, match="cannot be created"):
         client.ensure_topic(BLOCKS)
     assert "_sluicegate_blocks" not in client.cluster().topics

@@ -119,22 +119,17 @@ class Admin:
         """
         if self.is_mock or not topics:
             return {topic: {} for topic in topics}
-        found = {}
-        for topic, answer in self._describe_configs(topics).items():
-            # The client's own errors, such as a timeout, have negative codes.
-            if _error_code(answer) <= 0:
-                with _explained(topic, "described"):
-                    found[topic] = _settings(answer)
-        return found
+        answers = _answered(self._describe_configs(topics))
+        return {topic: _settings(each) for topic, each in answers.items() if not _error_code(each)}
 
     def denied_topics(self, topics: list[str], right: Literal["READ", "WRITE"]) -> list[str]:
         """Return the topics on which Kafka says that this account lacks the right.
 
-        Call `cluster` first.
+        Call `cluster` first. Raises SharedTopicError if Kafka does not answer.
         """
         if self.is_mock or not topics:
             return []
-        answers = self._describe_topics(topics)
+        answers = _answered(self._describe_topics(topics))
         return [topic for topic in topics if _is_denied(answers[topic], AclOperation[right])]
 
     def ensure_topic(self, topic: SharedTopic) -> bool:
@@ -230,6 +225,16 @@ def _error_code(answer: Future[Any]) -> int:
     """Wait for the answer. The code is 0 if there was no error."""
     failure = answer.exception()
     return failure.args[0].code() if isinstance(failure, KafkaException) else 0
+
+
+def _answered(answers: dict[str, Future[Any]]) -> dict[str, Future[Any]]:
+    """Wait for Kafka's answer about each topic. Raises SharedTopicError if one does not come."""
+    for topic, answer in answers.items():
+        # The client's own errors, such as a timeout, have negative codes.
+        if _error_code(answer) < 0:
+            with _explained(topic, "described"):
+                answer.result()
+    return answers
 
 
 def _is_denied(description: Future[Any], operation: AclOperation) -> bool:
