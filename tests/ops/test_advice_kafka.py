@@ -141,6 +141,7 @@ def test_following_all_advice_on_three_brokers_leaves_nothing_to_find(site, regi
         registry.register("one-key", topic.key_schema)
         registry.register("one-value", topic.value_schema)
         kafka.kill(2)
+        kafka.wait_until_missed()
 
         with check.mending("no_leader"):
             kafka.start(2)
@@ -150,7 +151,7 @@ def test_following_all_advice_on_three_brokers_leaves_nothing_to_find(site, regi
                 check.run(*found)
             with check.mending("lossy_failover") as found:
                 check.run(found)
-            assert check.faults() == []
+            wait_for(lambda: not check.faults(), "the new replicas to catch up", 60)
 
             url, body = f"{gateway.url}/topics/{topic.name}", topic.batch(pulse(), pulse("invalid"))
             assert requests.post(url, json=body, headers=site.headers()).status_code == 200
@@ -160,5 +161,6 @@ def test_following_all_advice_on_three_brokers_leaves_nothing_to_find(site, regi
 
         kafka.change_topic(topic.name, min_insync_replicas=3)
         kafka.kill(2)
+        kafka.wait_until_missed()
         with check.mending("too_few_in_sync"):
             kafka.start(2)

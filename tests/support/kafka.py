@@ -91,6 +91,19 @@ class Cluster:
             )
         self._wait_until(self._is_settled)
 
+    def wait_until_missed(self) -> None:
+        """Return once no broker lists one that is killed or paused.
+
+        Until then a broker may name the lost one as the controller, and a client would wait for it.
+        """
+        clients = [admin.AdminClient(self._client_settings([i])) for i in self._awake()]
+        self._wait_until(
+            lambda: all(
+                self._out_of_service.isdisjoint(client.list_topics(timeout=_ATTEMPT_S).brokers)
+                for client in clients
+            )
+        )
+
     def reset(self) -> None:
         """Bring every broker back, and delete every topic and every right that a test granted."""
         for i in list(self._out_of_service):
