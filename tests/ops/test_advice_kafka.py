@@ -151,7 +151,7 @@ def test_following_all_advice_on_three_brokers_leaves_nothing_to_find(site, regi
                 check.run(*found)
             with check.mending("lossy_failover") as found:
                 check.run(found)
-            wait_for(lambda: not check.faults(), "the new replicas to catch up", 60)
+            assert check.faults() == []
 
             url, body = f"{gateway.url}/topics/{topic.name}", topic.batch(pulse(), pulse("invalid"))
             assert requests.post(url, json=body, headers=site.headers()).status_code == 200

@@ -92,9 +92,10 @@ class Cluster:
         self._wait_until(self._is_settled)
 
     def wait_until_missed(self) -> None:
-        """Return once no broker lists one that is killed or paused.
+        """Return once the running brokers have dropped the killed and paused ones from their lists.
 
-        Until then a broker may name the lost one as the controller, and a client would wait for it.
+        Until then they may name a lost broker as the controller. An admin client sends its requests
+        to the controller, and would wait for that broker until they time out.
         """
         clients = [admin.AdminClient(self._client_settings([i])) for i in self._awake()]
         self._wait_until(
