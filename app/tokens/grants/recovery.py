@@ -7,51 +7,24 @@ version 0.1 have none, so they are judged by what is known to be spent and then 
 """
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from app.tokens.documents import strings_in, text_member
-from app.tokens.errors import BadConfiguration, as_config_error
+from app.tokens.documents import strings_in
+from app.tokens.errors import BadConfiguration
+from app.tokens.grants import migration
+from app.tokens.grants.evidence import Evidence, token_in_record
 from app.tokens.job import Job
-from app.tokens.store.grant import Grant, digest, grant_file, grant_ids
+from app.tokens.store.grant import Grant, digest
 from app.tokens.store.history import History, history_file
 from app.tokens.store.published import (
-    Provenance,
     PublishedRecord,
     UnreadableRecord,
     read_newest_record,
 )
-from app.tokens.store.statefile import StateKeys, UnreadableState
+from app.tokens.store.statefile import UnreadableState
 
 _CLOCK_TOLERANCE_S = 60
-
-
-@dataclass(frozen=True, slots=True)
-class Evidence:
-    """What one job's own store shows."""
-
-    job: Job
-    keys: StateKeys
-    history: History
-    # This is None if nothing is published, or if the file only repeats what the history says.
-    published: PublishedRecord | None
-    # These are stores of the grant that a search has found.
-    more_stores: frozenset[str] = frozenset()
-
-    @property
-    def provenance(self) -> Provenance:
-        return self.published.provenance if self.published else Provenance()
-
-    def peek(self, grant_id: str) -> Grant | None:
-        with suppress(UnreadableState):
-            return grant_file(self.job.layout, grant_id, self.keys).load() if grant_id else None
-        return None
-
-    def matches_job(self) -> bool:
-        """Whether the saved replies were bought with the job's present credentials."""
-        fingerprint = self.history.fingerprint(*self.job.request.identity)
-        return any(saved.request_fingerprint == fingerprint for saved in self.history.replies)
 
 
 def choose_grant_id(evidence: Evidence) -> str:
@@ -65,7 +38,7 @@ def choose_grant_id(evidence: Evidence) -> str:
             return history.grant_id
         if provenance.details.code_digest == code:
             return provenance.grant_id
-        return store_id if _first_version_used_code(evidence) else code
+        return store_id if migration.has_used_code(evidence) else code
     return last_grant_id(evidence) or store_id if request.refresh_token == "" else store_id
 
 
@@ -76,23 +49,7 @@ def last_grant_id(evidence: Evidence) -> str:
         return history.grant_id
     if provenance.grant_id or not history.replies:
         return provenance.grant_id
-    # Version 0.1 named the grant only in the published file, which is gone. Find it by its token.
-    saved = history.replies[0]
-    successor = evidence.job.reply_rules.refresh_token_in(saved.reply)
-    wanted = digest(successor) if successor else saved.spent
-    for grant_id in grant_ids(evidence.job.layout) if wanted else ():
-        if (grant := evidence.peek(grant_id)) and grant.token_digest == wanted:
-            return grant_id
-    return ""
-
-
-def _first_version_used_code(evidence: Evidence) -> bool:
-    """Version 0.1 kept the grant of a code under the store's id, and did not note the code."""
-    if evidence.history.grant or evidence.provenance.details.serial:
-        return False
-    if evidence.history.replies:
-        return evidence.matches_job()
-    return evidence.provenance.grant_id == evidence.job.layout.store_id
+    return migration.find_grant_id(evidence)
 
 
 def newest_copy(evidence: Evidence, grant_id: str, saved: Grant | None) -> Grant:
@@ -107,7 +64,7 @@ def newest_copy(evidence: Evidence, grant_id: str, saved: Grant | None) -> Grant
     own_token = job.request.refresh_token or ""
     grant = in_state or Grant(own_token if digest(own_token) == grant_id else "")
     if not grant.serial:
-        grant = _from_first_version(evidence, grant_id, grant, has_file=saved is not None)
+        grant = migration.with_serial(evidence, grant_id, grant, has_file=saved is not None)
 
     ours = [record for record in records if record.provenance.grant_id == grant_id]
     newest = max(ours, key=lambda record: record.provenance.details.serial, default=None)
@@ -194,16 +151,9 @@ def _find_token(job: Job, records: list[PublishedRecord], wanted: str) -> str | 
     return None
 
 
-def _token_in(job: Job, record: PublishedRecord) -> str | None:
-    found = (text_member(record.row, name) for name in job.reply_rules.refresh_names)
-    token = next(filter(None, found), None)
-    with as_config_error(f"the refresh_token in {record.path} (delete the file if it is dead)"):
-        return job.master_keys.decrypt_stored(token) if token else None
-
-
 def _from_dil(evidence: Evidence, grant: Grant, record: PublishedRecord) -> Grant:
     job, attempt = evidence.job, evidence.history.attempt
-    token = _token_in(job, record)
+    token = token_in_record(job, record)
     if token is None or grant.knows(token):
         return grant
     # If the job has been given a new token, what DIL left for the earlier one no longer counts.
@@ -219,35 +169,3 @@ def _from_dil(evidence: Evidence, grant: Grant, record: PublishedRecord) -> Gran
         likely_newer = True
     grant = grant.with_undated(token, likely_newer=likely_newer, fallback=fallback)
     return replace(grant, since_epoch_s=max(since, record.modified_at_epoch_s))
-
-
-def _from_first_version(evidence: Evidence, grant_id: str, grant: Grant, has_file: bool) -> Grant:
-    """Give a serial to a grant that version 0.1 left, or return a new grant unchanged."""
-    job, history, record = evidence.job, evidence.history, evidence.published
-    path = grant_file(job.layout, grant_id, evidence.keys).path
-    known_at = path.stat().st_mtime if has_file else 0.0
-    is_ours = evidence.provenance.grant_id == grant_id
-    for saved in reversed([] if history.grant else history.replies):
-        successor = job.reply_rules.refresh_token_in(saved.reply) or grant.refresh_token
-        sent_at = saved.reply.sent_at_epoch_s
-        follows = saved.spent is not None and saved.spent == grant.token_digest
-        is_later = sent_at > known_at and evidence.matches_job()
-        if follows or is_later or (successor and successor == grant.refresh_token):
-            spent = [saved.spent] if saved.spent and saved.spent != digest(successor) else []
-            grant = replace(grant, refresh_token=successor, spent=(*grant.spent, *spent))
-            known_at = sent_at
-    if known_at:
-        grant = replace(grant, serial=int(known_at * 1000))
-    if job.request.code and grant_id == job.layout.store_id:
-        grant = replace(grant, code=digest(job.request.code))
-    if record is None or not is_ours or record.provenance.details.serial:
-        return grant
-    token = _token_in(job, record) if job.request.needs_grant else None
-    if token is None or grant.knows(token) or digest(token) == grant_id:
-        return grant
-    if not known_at:
-        return grant.overtaken_by(token)
-    likely_newer = record.modified_at_epoch_s > known_at
-    return grant.with_undated(
-        token, likely_newer=likely_newer, fallback=grant.refresh_token or None
-    )

@@ -9,8 +9,9 @@ from msgspec.structs import replace
 
 from app.tokens.errors import BadConfiguration, as_storage_error, attributed_to
 from app.tokens.files import locked
+from app.tokens.grants.evidence import Evidence
 from app.tokens.grants.ownership import check_owner, job_name
-from app.tokens.grants.recovery import Evidence, choose_grant_id, newest_copy
+from app.tokens.grants.recovery import choose_grant_id, newest_copy
 from app.tokens.job import Job, load_job
 from app.tokens.store.grant import Grant, digest, grant_file
 from app.tokens.store.history import History, history_file

@@ -17,15 +17,16 @@ from app.tokens.errors import (
     as_token_error,
 )
 from app.tokens.files import decode_path
+from app.tokens.grants import migration
 from app.tokens.grants.ownership import job_name
 from app.tokens.grants.publishing import token_in
 from app.tokens.grants.refresh import standing_refusal
 from app.tokens.grants.state import JobState, read_state
 from app.tokens.job import Job, load_jobs
 from app.tokens.store.grant import grant_file, grant_ids
-from app.tokens.store.history import Attempt, History
+from app.tokens.store.history import Attempt
 from app.tokens.store.layout import Layout
-from app.tokens.store.statefile import StateFile, StateKeys, UnreadableState
+from app.tokens.store.statefile import StateKeys, UnreadableState
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,9 +112,10 @@ class Survey:
             names = [name for name in grant.jobs.values() if name]
             if any(map(self._is_other_job, names)):
                 continue
-            # Version 0.1 did not record which jobs use a grant.
             if not names and has_other_jobs is None:
-                has_other_jobs = self._has_other_jobs(layout, keys)
+                has_other_jobs = any(
+                    map(self._is_other_job, migration.possible_jobs(layout, keys, self._histories))
+                )
             if names or not has_other_jobs:
                 changed_at = grant.serial / 1000 or file.path.stat().st_mtime
                 paths = tuple(map(decode_path, names))
@@ -121,14 +123,6 @@ class Survey:
 
     def _is_other_job(self, name: str) -> bool:
         return name not in self._understood and os.path.exists(decode_path(name))
-
-    def _has_other_jobs(self, layout: Layout, keys: StateKeys) -> bool:
-        for path in set(layout.stores.glob("[!.]*.json")) - self._histories:
-            with suppress(UnreadableState):
-                history = StateFile(path, History, keys).load()
-                if history and history.owner and self._is_other_job(history.owner):
-                    return True
-        return False
 
 
 def _job_status(state: JobState) -> JobStatus:
