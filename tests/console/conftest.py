@@ -6,11 +6,11 @@ import requests
 from app.demo.broker import Broker
 from app.demo.registry import Registry
 from app.pool import command_config
-from tests.console.running import chromium
 from tests.console.study import Study
 from tests.console.support import FORMULA, LONG_TOPIC, MARKUP, alive, event, parts_of, status_rows
 from tests.ops.operator import Operator, for_everybody
 from tests.proxy.caller import CLIENT
+from tests.support.browser import chromium
 from tests.support.gateway import Gateway, wait_for
 from tests.support.portal import Portal
 from tests.support.site import Site, key, pulse
