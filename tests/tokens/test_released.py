@@ -1,4 +1,4 @@
-"""State and stores that version 0.1.0 really made open whole."""
+"""State and stores that versions 0.1.0 and 0.2.0 really made open whole."""
 
 import dataclasses
 import shutil
@@ -11,13 +11,20 @@ from app.tokens import PublishedToken
 from app.tokens.grants import exchange
 from tests.tokens.home import dec, enc, write_as_dil
 from tests.tokens.provider import Accounts, token
-from tests.tokens.released.make import ARCHIVE, PORT, ROTATIONS
+from tests.tokens.released.make import ARCHIVES, PORT, ROTATIONS
+
+only_first = pytest.mark.parametrize("version", ["0.1.0"])
+
+
+@pytest.fixture(params=ARCHIVES)
+def version(request):
+    return request.param
 
 
 @pytest.fixture(autouse=True)
-def accounts(home, provider, clock, monkeypatch):
+def accounts(home, provider, clock, monkeypatch, version):
     """Unpack the archive a minute after it was made, with the provider as it was left."""
-    with tarfile.open(ARCHIVE) as archive:
+    with tarfile.open(ARCHIVES[version]) as archive:
         archive.extractall(home.path, filter="tar", numeric_owner=False, members=_owned(archive))
     clock.seconds = (home.path / "service.pull").stat().st_mtime + 60 - time.time()
     accounts = Accounts()
@@ -98,6 +105,7 @@ def test_any_one_part_may_have_been_lost(home, name, lost):
     assert get(home, name, "--force") == f"access-{name}-{ROTATIONS[name] + 1}"
 
 
+@only_first
 def test_all_state_moves_to_one_salt_so_that_later_runs_derive_one_key(home):
     def salts():
         files = home.state.glob("*/*.json")
@@ -108,6 +116,7 @@ def test_all_state_moves_to_one_salt_so_that_later_runs_derive_one_key(home):
     assert len(salts()) == 1
 
 
+@only_first
 def test_a_store_under_a_pem_header_opens_with_a_warning_and_takes_a_new_key(home):
     job = home.path / "gus.pull"
     assert "is a PEM header" in home.refresh(job).stderr
