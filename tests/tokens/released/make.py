@@ -57,7 +57,7 @@ def make(sluicegate, home, provider, version):
     home.job(refreshing("refresh-eve-0") | {"extract.table.name": "eve"}, "eve.pull")
     run("finn", refreshing("refresh-finn-0") | {"encrypt.use.strong.encryptor": True}, 2)
     # Only 0.1.0 took the header of a PEM file for a key.
-    key = "-----BEGIN PRIVATE KEY-----\nAAAA\n" if version == "0.1.0" else KEY
+    key = "-----BEGIN PRIVATE KEY-----\nAAAA\n" if version == "0.1.0" else KEY[::-1]
     (home.path / "pem.key").write_text(key)
     run("gus", refreshing("refresh-gus-0") | {"encrypt.key.loc": "pem.key"})
     run("service", {"ms.parameters": parameters(grant_type="client_credentials", scope="all")})
