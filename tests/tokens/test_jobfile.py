@@ -1,6 +1,7 @@
 """The syntax of job files, and what bad ones are told."""
 
 import os
+import re
 
 import pytest
 
@@ -238,3 +239,18 @@ def test_encrypting_or_decrypting_without_a_key_fails_before_any_request(home, p
     job = home.job(change | {"encrypt.key.loc": None})
     assert "needs encrypt.key.loc" in home.fails(BAD_CONFIGURATION, job)
     assert provider.requests == []
+
+
+@pytest.mark.parametrize(
+    ("job", "template", "cause"),
+    [
+        ("include=t\na.b=2", "\n\n\na.b=1", "^line 2: a.b is already set on line 4 of /.*/t$"),
+        ("a.b=2\ninclude=t", "\na.b=1", "/t: line 2: a.b is already set on line 1 of the job file"),
+        ("include=t", "\nK=v", "is spelt 'K' on line 2 of /.*/t;"),
+        ("include=t", "\nk=v # why", "the # on line 2 of /.*/t starts"),
+    ],
+)
+def test_a_line_number_in_a_template_comes_with_its_file(read, job, template, cause):
+    with pytest.raises(BadConfiguration) as failure:
+        read(job, t=template).text("k")
+    assert re.search(cause, failure.value.reason)

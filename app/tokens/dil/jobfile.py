@@ -99,7 +99,7 @@ class _Reader:
         try:
             if real in including:
                 raise ValueError("the file includes itself")
-            for entry in parse_entries(self._text(path, real)):
+            for entry in parse_entries(self._text(path, real), str(path) if place else ""):
                 if entry.key.lower() == "include":
                     for included in self._included(entry, entries, path.parent):
                         self._add(included, f"include {included}: ", entries, (*including, real))
@@ -130,10 +130,11 @@ class _Reader:
 
 
 def _repeated(entry: Entry, earlier: Entry) -> str:
+    first = earlier.place if earlier.file or not entry.file else f"{earlier.place} of the job file"
     # The pieces of a value whose continuation broke become keys, and may be secret.
     if re.fullmatch(r"[a-z]+(\.[A-Za-z]+)+", entry.key):
-        return f"line {entry.line}: {entry.key} is already set on line {earlier.line}"
+        return f"line {entry.line}: {entry.key} is already set on {first}"
     return (
-        f"line {entry.line}: repeats the key of line {earlier.line}; "
+        f"line {entry.line}: repeats the key of {first}; "
         "if these lines continue a value, end the line before each with \\"
     )

@@ -59,8 +59,8 @@ class Properties:
             else:
                 # If we ignored `ms.Encryption.fields` as unknown, a token would stay in clear.
                 lookalike = self._lookalikes[_looks_like(key)]
-                line = self._entries[lookalike].line
-                raise ValueError(f"is spelt {lookalike!a} on line {line}; keys must match exactly")
+                place = self._entries[lookalike].place
+                raise ValueError(f"is spelt {lookalike!a} on {place}; keys must match exactly")
         self.used[key] = value
         return value if value.strip() else default
 
@@ -127,7 +127,7 @@ class Properties:
                 raise BadConfiguration(f"{key}: is not a property of Sluicegate{hint}")
             if likely is None:
                 continue
-            problem = f"{key}: on line {entry.line} is unknown; did you mean {likely}?"
+            problem = f"{key}: on {entry.place} is unknown; did you mean {likely}?"
             if likely in _PROTECTIVE:
                 raise BadConfiguration(problem)
             if likely not in self._entries:
@@ -150,7 +150,7 @@ class Properties:
         entry = self._entries[key]
         if not re.search(r"\s#", _JSON_STRING.sub("", entry.value)):
             return
-        problem = f"the # on line {entry.line} starts no comment; give a comment its own line"
+        problem = f"the # on {entry.place} starts no comment; give a comment its own line"
         if used_by not in _MAY_HOLD_CREDENTIALS:
             raise ValueError(problem)
         self.warnings.append(f"{used_by}: {problem}")

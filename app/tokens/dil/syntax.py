@@ -20,21 +20,27 @@ class Entry:
     # DIL trims around every unescaped comma and then collapses backslashes once more.
     value_in_dil: str = field(repr=False)
     line: int
+    # This is the template or the file of defaults that holds the line. It is empty for the job.
+    file: str
+
+    @property
+    def place(self) -> str:
+        return f"line {self.line} of {self.file}" if self.file else f"line {self.line}"
 
 
 # Thousands of jobs may include one template.
 @lru_cache(maxsize=8)
-def parse_entries(text: str) -> tuple[Entry, ...]:
+def parse_entries(text: str, file: str = "") -> tuple[Entry, ...]:
     """Raises ValueError, which names the line."""
-    return tuple(_entry(number, line) for number, line in _logical_lines(text))
+    return tuple(_entry(number, line, file) for number, line in _logical_lines(text))
 
 
-def _entry(number: int, line: str) -> Entry:
+def _entry(number: int, line: str, file: str) -> Entry:
     match = _KEY.match(line)
     assert match, "the pattern matches the empty string"
     raw = line[match.end() :].strip(_BLANKS)
     try:
-        return Entry(_unescape(match[1]), _unescape(raw), _as_dil_reads(raw), number)
+        return Entry(_unescape(match[1]), _unescape(raw), _as_dil_reads(raw), number, file)
     except ValueError as error:
         raise ValueError(f"line {number}: {error}") from None
 
