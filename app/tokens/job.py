@@ -14,7 +14,7 @@ from app.tokens.oauth.reply import MAX_LIFETIME_S, ReplyRules, load_reply_rules
 from app.tokens.oauth.request import RequestTemplate, load_request
 from app.tokens.oauth.transport import Timeouts
 from app.tokens.store.layout import Layout, load_layout
-from app.tokens.store.record import RecordRules, load_names, load_record_rules
+from app.tokens.store.record import RecordRules, load_record_rules
 from app.tokens.store.secondary import load_secondary_input
 
 _CLASSES = {
@@ -65,7 +65,7 @@ def load_job(path: Path, defaults_in: DefaultsFinder = find_defaults) -> Job:
         properties.choice(key, [supported], supported)
     properties.number("ms.work.unit.min.records", 0, 1)
     master_keys = load_master_keys(properties)
-    layout = load_layout(properties, *load_names(properties))
+    layout = load_layout(properties)
     secondary = load_secondary_input(properties, master_keys, layout.leaf)
     endpoints = load_endpoints(properties)
     request = load_request(

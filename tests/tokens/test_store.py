@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import stat
 from pathlib import Path
 
@@ -175,3 +176,12 @@ def test_a_job_may_take_parameters_from_another_store(home, provider):
     home.refresh(home.job({"ms.secondary.input": [source], "ms.authentication": bearer}))
     assert provider.requests[0].headers["Authorization"] == "Bearer outer"
     assert provider.requests[0].form == {"grant_type": "client_credentials"}
+
+
+@pytest.mark.parametrize(
+    "name", ["P-001", "007", "0b5f1c1e-8a52-4d3a-9c1e-5f0d6f1b2a77", "a.b@c.org", "José", "null"]
+)
+def test_a_participants_id_names_the_store_as_it_is_written(home, name):
+    home.refresh(home.job({"extract.table.name": name}))
+    assert home.record(name)["access_token"] == "access-token-1"
+    assert re.fullmatch("[A-Za-z_][A-Za-z0-9_]*", home.schema()["name"])

@@ -10,9 +10,13 @@ from pathlib import Path
 
 import avro.codecs
 
+from app.tokens.dil.columns import AVRO_NAME
 from app.tokens.dil.properties import Properties
 from app.tokens.errors import BadConfiguration
 from app.tokens.files import Access, decode_path, encode_path
+
+_PLAIN_NAME = re.compile(r"\w[\w .+=@-]{0,199}")
+_PLAIN_NAME_RULE = "must be a plain file name, of letters, digits, spaces and _ . + = @ -"
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,19 @@ def _path_digest(path: str) -> str:
     return hashlib.sha256(os.fsencode(path)).hexdigest()[:32]
 
 
-def load_layout(properties: Properties, namespace: str, table: str) -> Layout:
+def load_names(properties: Properties) -> tuple[str, str]:
+    """Return the namespace and the table. Both are safe to use in a path."""
+    table = properties.required("extract.table.name")
+    if not _PLAIN_NAME.fullmatch(table):
+        raise BadConfiguration(f"extract.table.name: {_PLAIN_NAME_RULE}")
+    namespace = properties.text("extract.namespace")
+    if namespace and not all(map(AVRO_NAME.fullmatch, namespace.split("."))):
+        raise BadConfiguration("extract.namespace: must be an Avro name, of letters, digits and _")
+    return namespace, table
+
+
+def load_layout(properties: Properties) -> Layout:
+    namespace, table = load_names(properties)
     for key in ("fs.uri", "writer.fs.uri", "data.publisher.fs.uri"):
         properties.require_local(key)
     key = "data.publisher.final.dir"
@@ -87,8 +103,8 @@ def load_layout(properties: Properties, namespace: str, table: str) -> Layout:
         raise BadConfiguration(f"sluicegate.state.dir: must be apart from the published {leaf}")
 
     file_name = properties.text("writer.file.name")
-    if file_name and not re.fullmatch(r"\w[\w .+=@-]{0,199}", file_name):
-        raise BadConfiguration("writer.file.name: must be a plain file name")
+    if file_name and not _PLAIN_NAME.fullmatch(file_name):
+        raise BadConfiguration(f"writer.file.name: {_PLAIN_NAME_RULE}")
     file_group = _group(properties, "writer.group.name")
     directory_group = _group(
         properties, "data.publisher.output.dir.group", "data.publisher.final.dir.group"

@@ -10,7 +10,6 @@ import avro.constants
 import avro.schema
 
 from app.tokens.dil.columns import (
-    AVRO_NAME,
     DATE_KINDS,
     Column,
     avro_name,
@@ -28,6 +27,7 @@ from app.tokens.errors import BadConfiguration, as_config_error
 from app.tokens.oauth.reply import TokenReply, secrets_in, values_named
 from app.tokens.redaction import DISTINCTIVE_LENGTH
 from app.tokens.store.derived import DerivedField, load_derived_fields
+from app.tokens.store.layout import load_names
 
 # DIL drops a record with a line break in any column, and `ENC(..)` cannot carry the others.
 _CONTROLS = re.compile("[\x00-\x1f\x7f-\x9f\u2028\u2029]+")
@@ -159,23 +159,13 @@ def _listed_value(record: dict[str, Any], path: str) -> Any:
     return value
 
 
-def load_names(properties: Properties) -> tuple[str, str]:
-    """Return the namespace and the table. They are Avro names, so they are safe in a path."""
-    table = properties.required("extract.table.name")
-    namespace = properties.text("extract.namespace")
-    for key, names in (
-        ("extract.table.name", [table]),
-        ("extract.namespace", namespace.split(".") if namespace else []),
-    ):
-        if not all(map(AVRO_NAME.fullmatch, names)):
-            raise BadConfiguration(f"{key}: must be an Avro name, of letters, digits and _")
-    return namespace, table
-
-
 def load_record_rules(
     properties: Properties, master_keys: MasterKeys, parameters: Mapping[str, Any], file_mode: int
 ) -> RecordRules:
     namespace, table = load_names(properties)
+    table = avro_name(table)
+    if table in avro.constants.VALID_TYPES:
+        table = f"_{table}"
     definitions = properties.json("ms.output.schema", list[Any], "[]")
     with as_config_error("ms.output.schema"):
         columns = parse_columns(definitions) or None
@@ -192,8 +182,8 @@ def load_record_rules(
         _converter(properties),
         withholds_refresh_token=not master_keys.keys and bool(file_mode & 0o044),
     )
-    # Building the schema checks it. With no columns, only a reserved name could be wrong.
-    if columns or rules.derived or table in avro.constants.VALID_TYPES:
+    # Building the schema checks it.
+    if columns or rules.derived:
         rules.schema(columns or ())
     if properties.text("ms.schema.cleansing"):
         properties.warnings.append(
