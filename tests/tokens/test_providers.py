@@ -296,6 +296,10 @@ REFUSALS = {
     "Zoom": (401, {"reason": "Invalid Token!", "error": "invalid_request"}, 77, "Invalid Token"),
     "Salesforce": (400, oauth("invalid_grant", "request is already being processed"), 75, "being"),
     "Fitbit": (409, {"errors": [{"errorType": "invalid_x", "message": "Concurrent"}]}, 75, "409"),
+    "Auth0's client": (401, oauth("access_denied", "Unauthorized"), 78, "ms.authentication"),
+    "Auth0": (403, oauth("invalid_grant", "Unknown or invalid refresh token."), 77, "Unknown"),
+    "a blocked user": (403, oauth("access_denied", "user is blocked"), 77, "blocked"),
+    "Hydra": (401, oauth("token_inactive", "Token is inactive."), 77, "token_inactive"),
     "a gateway": (401, {"status": 401, "message": "Unauthorized"}, 78, "Unauthorized"),
 }
 

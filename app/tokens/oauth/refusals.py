@@ -26,6 +26,7 @@ _GRANT_ENDED = {
     "invalid_token",
     "login_required",
     "token_expired",
+    "token_inactive",
     "token_revoked",
 }
 _CLIENT_REFUSED = {"invalid_client", "unauthorized_client"}
@@ -107,7 +108,8 @@ def refusal(reply: HttpReply, reported: ProviderError | None, secrets: Iterable[
 
     if _BUSY_WORDS.search(description):
         return TransientFailure(said, wait_s=wait_s)
-    if code in _GRANT_ENDED:
+    # Auth0 answers a wrong client secret with HTTP 401 and access_denied.
+    if code in _GRANT_ENDED and (reply.status, code) != (401, "access_denied"):
         return AuthoriseAgain(said)
     if code not in _JOB_AT_FAULT:
         if reply.status in (429, 503) or code in _RATE_LIMITED:
