@@ -35,6 +35,17 @@ class Access:
         if stat.S_IMODE(status.st_mode) != self.mode:
             os.chmod(target, self.mode)
 
+    def admit_group(self, directory: Path) -> None:
+        """Give the group its rights to a directory that so far only we and our own group can use.
+
+        Other users gain nothing, since the directory may hold more than this job's store.
+        """
+        status, rights = directory.stat(), self.mode & stat.S_IRWXG
+        is_shared = status.st_mode & stat.S_IRWXG and status.st_gid != os.getegid()
+        is_open = status.st_mode & stat.S_IXOTH
+        if rights and status.st_uid == os.geteuid() and not (is_shared or is_open):
+            Access(stat.S_IMODE(status.st_mode) | rights, self.group_id).apply(directory)
+
 
 PRIVATE_FILE = Access(0o600)
 PRIVATE_DIRECTORY = Access(0o700)

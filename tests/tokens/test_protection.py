@@ -10,7 +10,7 @@ import pytest
 import requests
 
 from app.tokens import BadConfiguration, PublishedToken, TryLater
-from tests.tokens.home import BAD_CONFIGURATION, KEY, Home, column, derived, refreshing
+from tests.tokens.home import BAD_CONFIGURATION, KEY, Home, column, dec, derived, refreshing
 from tests.tokens.provider import Rotating
 
 ENCRYPTED = {"ms.encryption.fields": ["access_token"]}
@@ -147,3 +147,29 @@ def test_another_user_reads_the_token_with_no_right_to_the_state(provider, reque
             PublishedToken(home.root / "own").token()
     finally:
         os.seteuid(0)
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_there"),
+    [
+        ({}, False),
+        ({"ms.encryption.fields": ["access_token", "refresh_token"]}, True),
+        ({"ms.output.schema": [column("access_token"), column("refresh_token")]}, True),
+    ],
+)
+def test_with_a_key_a_shared_store_holds_the_refresh_token_only_if_the_job_names_it(
+    home, provider, changes, is_there
+):
+    provider.answers(Rotating())
+    home.refresh(home.job(refreshing() | {"writer.file.permissions": "640"} | changes))
+    stored = home.record()["refresh_token"]
+    assert (stored and dec(stored)) == ("refresh-token-1" if is_there else "")
+
+
+@pytest.mark.parametrize(("before", "after"), [(0o700, 0o750), (0o710, 0o750), (0o711, 0o711)])
+def test_a_root_that_exists_is_opened_to_the_group_and_to_nobody_else(home, before, after):
+    home.refresh(home.job())
+    home.root.chmod(before)
+    home.refresh(home.job(SHARED))
+    assert stat.S_IMODE(home.root.stat().st_mode) == after
+    assert stat.S_IMODE(home.path.stat().st_mode) == 0o700

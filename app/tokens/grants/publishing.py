@@ -56,7 +56,8 @@ def publish(state: JobState, saved: SavedReply, issued: TokenReply) -> None:
         raise BadConfiguration(
             f"{error.reason}; the reply is saved, so correct the job and run it again"
         ) from None
-    if job.record_rules.withholds_refresh_token and state.grant.refresh_token:
+    is_withheld = job.record_rules.withholds_refresh_token and state.grant.refresh_token
+    if is_withheld and not job.master_keys.keys:
         state.warnings.append(
             "writer.file.permissions: other users can read the store and the job has no "
             "encrypt.key.loc, so the refresh token is left out of the record"

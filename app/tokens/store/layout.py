@@ -21,6 +21,7 @@ _PLAIN_NAME_RULE = "must be a plain file name, of letters, digits, spaces and _ 
 
 @dataclass(frozen=True)
 class Layout:
+    root: Path
     # The published directory. Consumers open every file under it, so it holds nothing else.
     leaf: Path
     file_name: str
@@ -110,6 +111,7 @@ def load_layout(properties: Properties) -> Layout:
         properties, "data.publisher.output.dir.group", "data.publisher.final.dir.group"
     )
     return Layout(
+        root,
         leaf,
         file_name,
         properties.choice("writer.codec.type", avro.codecs.KNOWN_CODECS, "deflate"),

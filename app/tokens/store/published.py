@@ -184,6 +184,9 @@ class PublishedStore:
             )
         if destination == layout.leaf:
             layout.leaf_access.apply(layout.leaf)
+        for directory in layout.leaf.parents:
+            if directory.is_relative_to(layout.root):
+                layout.parent_access.admit_group(directory)
 
     def publish(
         self, schema: avro.schema.Schema, row: dict[str, Any], provenance: Provenance

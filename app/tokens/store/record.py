@@ -22,7 +22,16 @@ from app.tokens.dil.conversion import Converter, clean_keys_deeply
 from app.tokens.dil.dates import date_format, time_zone
 from app.tokens.dil.master_keys import MasterKeys
 from app.tokens.dil.properties import Properties
-from app.tokens.documents import as_text, at_path, fold, is_scalar, map_strings, text_member, walk
+from app.tokens.documents import (
+    as_text,
+    at_path,
+    fold,
+    is_scalar,
+    map_strings,
+    strings_in,
+    text_member,
+    walk,
+)
 from app.tokens.errors import BadConfiguration, as_config_error
 from app.tokens.oauth.reply import TokenReply, secrets_in, values_named
 from app.tokens.redaction import DISTINCTIVE_LENGTH
@@ -42,7 +51,8 @@ class RecordRules:
     derived: tuple[DerivedField, ...]
     encrypted_paths: tuple[str, ...]
     converter: Converter
-    # With no key, a file that other users can read must not hold the refresh token.
+    # A file that other users can read holds the refresh token only if the job names it and has a
+    # key. Consumers may have that key too, since it also opens the access token.
     withholds_refresh_token: bool
 
     def likely_token_paths(self) -> list[str]:
@@ -172,15 +182,19 @@ def load_record_rules(
     overrides = properties.json("ms.data.default.type", dict[str, str], "{}")
     with as_config_error("ms.data.default.type"):
         kinds = {avro_name(name): scalar_kind(kind) for name, kind in overrides.items()}
+    derived = load_derived_fields(properties, parameters)
+    encrypted_paths = tuple(properties.json("ms.encryption.fields", list[str], "[]"))
+    named = [*encrypted_paths, *(each.source for each in derived), *strings_in(definitions)]
+    is_wanted = master_keys.keys and any(fold(name).endswith("refreshtoken") for name in named)
     rules = RecordRules(
         table,
         namespace,
         columns,
         kinds,
-        load_derived_fields(properties, parameters),
-        tuple(properties.json("ms.encryption.fields", list[str], "[]")),
+        derived,
+        encrypted_paths,
         _converter(properties),
-        withholds_refresh_token=not master_keys.keys and bool(file_mode & 0o044),
+        withholds_refresh_token=bool(file_mode & 0o044) and not is_wanted,
     )
     # Building the schema checks it.
     if columns or rules.derived:
