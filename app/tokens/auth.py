@@ -64,11 +64,13 @@ class TokenAuth:
             return last.token.secret
 
     def _is_due(self, last: RefreshResult) -> bool:
+        now = time.time()
+        paused = now < self._paused_until_epoch_s
+        if last.token.is_grant_due(now) and not paused:
+            return True
         # A token of unknown life serves until the API refuses it.
         if last.token.expires_at_epoch_s is None:
             return False
-        now = time.time()
-        paused = now < self._paused_until_epoch_s
         if last.token.has_no_life:
             return not paused
         return not last.token.is_fresh(

@@ -77,9 +77,7 @@ def load_job(path: Path, defaults_in: DefaultsFinder = find_defaults) -> Job:
     record_rules = load_record_rules(
         properties, master_keys, request.parameters, layout.file_access.mode
     )
-    reply_rules = load_reply_rules(
-        properties, record_rules.likely_token_paths(), request.refresh_parameter
-    )
+    reply_rules = load_reply_rules(properties, record_rules.likely_token_paths(), request)
     record_rules.check_holds(reply_rules.token_paths)
     job = Job(
         path=path,

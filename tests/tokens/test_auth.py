@@ -37,6 +37,16 @@ def test_the_token_is_reused_until_it_is_due(call, api, clock):
     assert bearers(api) == ["Bearer access-token-1"] * 2 + ["Bearer access-token-2"]
 
 
+@pytest.mark.parametrize("life_s", [86400, None])
+def test_a_refresh_token_that_ends_first_is_used_in_time(home, provider, clock, life_s):
+    lives = {"expires_in": life_s, "refresh_expires_in": 600}
+    provider.answers(Rotating(shape=lambda reply: reply | lives))
+    auth = TokenAuth(home.job(refreshing()))
+    assert [auth.token(), auth.token()] == ["access-token-1"] * 2
+    clock.seconds = 400
+    assert auth.token() == "access-token-2"
+
+
 def test_a_token_of_unknown_life_serves_until_it_is_refused(call, api, provider):
     provider.answers({"access_token": "one"}, {"access_token": "two"})
     api.answers({}, Answer(b"", 401), {})

@@ -69,9 +69,59 @@ def test_a_lifetime_counts_from_when_the_request_was_sent(home, provider, clock)
     assert len(provider.requests) == 2
 
 
-def test_a_margin_that_no_token_meets_is_pointed_out(home):
-    result = home.refresh(home.job({"sluicegate.min.valid.seconds": 7200}))
-    assert "even a new token lasts less than 7200 s" in result.stderr
+@pytest.mark.parametrize("command", ["token-refresh", "token-get"])
+def test_a_margin_that_no_token_meets_is_a_failure_and_the_token_is_kept(home, provider, command):
+    provider.answers(Rotating())
+    result = home.run(command, job := home.job(refreshing()), "--min-valid", 86400)
+    assert result.exit_code == BAD_CONFIGURATION
+    assert (
+        "--min-valid: a new token is published, but even it lasts less than 86400 s"
+        in result.stderr
+    )
+    assert "access-token" not in result.output
+    assert home.record()["access_token"] == "access-token-1"
+    assert home.run("token-status", job).exit_code == 0
+    assert home.run(command, job, "--min-valid", 3600).exit_code == 0
+
+
+def test_a_jobs_own_margin_that_no_token_meets_needs_a_person(home):
+    job = home.job({"sluicegate.min.valid.seconds": 7200})
+    assert "sluicegate.min.valid.seconds" in home.fails(BAD_CONFIGURATION, job)
+    assert home.status(job)[0]["needs_person"]
+
+
+@pytest.mark.parametrize(
+    ("stated", "due_after_s"),
+    [
+        ({"refresh_expires_in": 1800}, 900),
+        ({"refresh_token_expires_in": "600"}, 300),
+        ({"x_refresh_token_expires_in": 7200}, 6300),
+        ({"refreshTokenExpiresAt": 2 * 10**9 + 600}, 300),
+        ({"refresh_expires_in": 0}, 85500),
+        ({"refresh_expires_in": 10**30}, 85500),
+    ],
+)
+def test_whichever_token_ends_first_decides_when_a_grant_is_due(
+    home, provider, monkeypatch, stated, due_after_s
+):
+    provider.answers(Rotating(shape=lambda reply: reply | {"expires_in": 86400} | stated))
+    job = home.job(refreshing())
+    for age_s, requests in ((0, 1), (due_after_s - 1, 1), (due_after_s + 1, 2)):
+        monkeypatch.setattr(time, "time", lambda age_s=age_s: 2e9 + age_s)
+        home.refresh(job)
+        assert len(provider.requests) == requests
+
+
+def test_no_margin_lets_a_refresh_token_expire_and_an_unused_one_makes_nothing_due(
+    home, provider, clock
+):
+    provider.answers(lambda sent: token(refresh_token="next", refresh_expires_in=600))
+    user, service = home.job(refreshing()), home.job({"extract.table.name": "s"}, "s.pull")
+    assert "but its refresh token expires" in home.refresh(user).stdout
+    home.refresh(service)
+    clock.seconds = 400
+    assert "refreshed" in home.refresh(user, "--min-valid", 0).stdout
+    assert "fresh," in home.refresh(service).stdout
 
 
 def test_changed_credentials_force_a_refresh(home):

@@ -7,10 +7,14 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from app.tokens.errors import BY_URGENCY, as_token_error, one_line
+
+if TYPE_CHECKING:
+    from app.tokens.oauth.access_token import AccessToken
 
 _MAX_SECRET_BYTES = 64 * 1024
 
@@ -74,8 +78,10 @@ def counted(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def expiry_text(epoch_s: float | None) -> str:
-    return "expiry unknown" if epoch_s is None else f"expires {utc(epoch_s)}"
+def expiry_text(token: "AccessToken") -> str:
+    expires_at, first = token.expires_at_epoch_s, token.first_expiry_epoch_s
+    text = "expiry unknown" if expires_at is None else f"expires {utc(expires_at)}"
+    return text if first == expires_at else f"{text}, but its refresh token expires {utc(first)}"
 
 
 def utc(epoch_s: float | None) -> str | None:

@@ -53,7 +53,7 @@ def authorize(job_file: Path, force: bool, paste: bool, timeout: int) -> None:
             job_file, force=force, paste=paste, timeout_s=timeout, show=show, ask=ask
         )
         warn(job_file, warnings)
-        say(job_file, f"authorised, {expiry_text(token.expires_at_epoch_s)}")
+        say(job_file, f"authorised, {expiry_text(token)}")
 
 
 @click.command("token-import")
@@ -68,7 +68,7 @@ def import_(job_file: Path, force: bool) -> None:
             job_file, lambda: read_secret("Refresh token", confirm=False), force=force
         )
         warn(job_file, warnings)
-        say(job_file, f"imported, {expiry_text(token.expires_at_epoch_s)}")
+        say(job_file, f"imported, {expiry_text(token)}")
 
 
 @click.command("token-revoke")

@@ -86,7 +86,7 @@ class _Report:
             warnings = dict.fromkeys((*outcome.job_warnings, *outcome.run_warnings))
             warn(job_file, [text for text in warnings if text not in self._warnings])
             self._warnings.update(warnings.keys())
-            say(job_file, f"{outcome.action}, {expiry_text(outcome.token.expires_at_epoch_s)}")
+            say(job_file, f"{outcome.action}, {expiry_text(outcome.token)}")
             self._outcomes[outcome.action] += 1
         self._show_progress()
 

@@ -111,7 +111,7 @@ def _check(job: Job, position: int, options: RefreshOptions) -> RefreshResult | 
         if result := run.without_request():
             return result
         issued, attempt = run.published_token(), state.history.attempt
-        expires_at = issued.token.expires_at_epoch_s if issued else None
+        expires_at = issued.token.first_expiry_epoch_s if issued else None
         held_up_others = bool(attempt and attempt.held_up_others)
         warnings = tuple(state.warnings)
     return _DueJob(

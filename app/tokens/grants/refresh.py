@@ -8,11 +8,18 @@ after either save leaves the next one what it needs.
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Literal, NoReturn
 
 from msgspec.structs import replace
 
-from app.tokens.errors import BY_LABEL, AuthoriseAgain, TryLater, attributed_to, one_line
+from app.tokens.errors import (
+    BY_LABEL,
+    AuthoriseAgain,
+    BadConfiguration,
+    TryLater,
+    attributed_to,
+    one_line,
+)
 from app.tokens.grants.exchange import RunControl, exchange
 from app.tokens.grants.publishing import (
     mark_published_as_refused,
@@ -130,22 +137,41 @@ class Refresh:
             if self._shared and self._shared.outcome in BY_LABEL:
                 raise BY_LABEL[self._shared.outcome](self._shared.reason)
             with noting_failure(self._state):
-                return self._result(self._refresh(control), "refreshed")
+                issued = self._refresh(control)
         except TryLater as failure:
-            issued = self.published_token()
-            if not (issued and self._options.tolerate_outage and self._is_usable(issued)):
+            kept = self.published_token()
+            if not (kept and self._options.tolerate_outage and self._is_usable(kept)):
                 raise
             self._state.warnings.append(
                 f"the stored token is still valid, but due: {failure.reason}"
             )
-            return self._result(issued, "kept")
+            return self._result(kept, "kept")
+        if self._is_too_short(issued.token):
+            self._fail_as_too_short()
+        if issued.token.has_no_life:
+            self._state.warnings.append("the provider says that the new token has already expired")
+        return self._result(issued, "refreshed")
+
+    def _fail_as_too_short(self) -> NoReturn:
+        reason = f"a new token is published, but even it lasts less than {self._min_valid_s:.0f} s"
+        if self._options.min_valid_s is not None:
+            # One caller's wish is no fault of the job, so it is not noted for token-status.
+            raise BadConfiguration(f"--min-valid: {reason}")
+        with noting_failure(self._state):
+            raise BadConfiguration(f"sluicegate.min.valid.seconds: {reason}")
 
     def _suffices(self, issued: TokenReply) -> bool:
-        if digest(issued.token.secret) == self._options.rejected:
+        token, now = issued.token, time.time()
+        if digest(token.secret) == self._options.rejected:
             return False
         if self._shared and self._shared.outcome == SUCCEEDED:
-            return True
-        return not self._options.force and issued.token.is_fresh(time.time(), self._min_valid_s)
+            return not self._is_too_short(token)
+        is_due = token.is_grant_due(now) or not token.is_fresh(now, self._min_valid_s)
+        return not (is_due or self._options.force)
+
+    def _is_too_short(self, token: AccessToken) -> bool:
+        expires_at, wanted_s = token.expires_at_epoch_s, self._min_valid_s or 0
+        return expires_at is not None and expires_at < token.issued_at_epoch_s + wanted_s
 
     def _is_usable(self, issued: TokenReply) -> bool:
         if digest(issued.token.secret) == self._options.rejected:
@@ -206,12 +232,5 @@ class Refresh:
             save_reply(self._state, reply, None)
 
     def _result(self, issued: TokenReply, action: Action) -> RefreshResult:
-        token, warnings = issued.token, self._state.warnings
-        if action == "refreshed" and token.expires_at_epoch_s is not None:
-            if token.has_no_life:
-                warnings.append("the provider says that the new token has already expired")
-            elif self._min_valid_s and not token.is_fresh(time.time(), self._min_valid_s):
-                warnings.append(f"even a new token lasts less than {self._min_valid_s:.0f} s")
-        return RefreshResult(
-            token, action, self._min_valid_s, tuple(self._job.warnings), tuple(warnings)
-        )
+        warnings = tuple(self._job.warnings), tuple(self._state.warnings)
+        return RefreshResult(issued.token, action, self._min_valid_s, *warnings)

@@ -12,6 +12,13 @@ class AccessToken:
     issued_at_epoch_s: float
     # This is None if neither the provider nor the job gives a lifetime.
     expires_at_epoch_s: float | None
+    # This is when the refresh token expires, if the job has one and the provider says so.
+    grant_expires_at_epoch_s: float | None = None
+
+    @property
+    def first_expiry_epoch_s(self) -> float | None:
+        expiries = (self.expires_at_epoch_s, self.grant_expires_at_epoch_s)
+        return min(filter(None, expiries), default=None)
 
     @property
     def has_no_life(self) -> bool:
@@ -19,13 +26,19 @@ class AccessToken:
         return self.expires_at_epoch_s == self.issued_at_epoch_s
 
     def is_fresh(self, now_epoch_s: float, min_valid_s: float | None) -> bool:
-        if self.expires_at_epoch_s is None:
-            return False
+        expires_at = self.expires_at_epoch_s
+        return expires_at is not None and self._lasts(expires_at, now_epoch_s, min_valid_s)
+
+    def is_grant_due(self, now_epoch_s: float) -> bool:
+        """Whether the refresh token must be used soon, however long the access token lasts."""
+        expires_at = self.grant_expires_at_epoch_s
+        return expires_at is not None and not self._lasts(expires_at, now_epoch_s, None)
+
+    def _lasts(self, expires_at: float, now: float, margin_s: float | None) -> bool:
         # After the clock has been set back, the token's age is unknown.
-        if now_epoch_s < self.issued_at_epoch_s - _CLOCK_TOLERANCE_S:
+        if now < self.issued_at_epoch_s - _CLOCK_TOLERANCE_S:
             return False
-        if min_valid_s is None:
+        if margin_s is None:
             # Without this cap, a short-lived token would be due as soon as it was issued.
-            lifetime_s = self.expires_at_epoch_s - self.issued_at_epoch_s
-            min_valid_s = min(DEFAULT_MARGIN_S, lifetime_s / 2)
-        return now_epoch_s + min_valid_s < self.expires_at_epoch_s
+            margin_s = min(DEFAULT_MARGIN_S, (expires_at - self.issued_at_epoch_s) / 2)
+        return now + margin_s < expires_at

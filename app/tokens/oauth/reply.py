@@ -16,12 +16,15 @@ from app.tokens.documents import at_path, fold, member, parse_json, text_member,
 from app.tokens.errors import BadConfiguration, TransientFailure
 from app.tokens.oauth.access_token import AccessToken
 from app.tokens.oauth.refusals import provider_error_in, refusal
-from app.tokens.oauth.request import FORM, media_type
+from app.tokens.oauth.request import FORM, RequestTemplate, media_type
 from app.tokens.oauth.transport import HttpReply
 
 MAX_LIFETIME_S = 10 * 366 * 86400
 _YEAR_S = 366 * 86400
 _REFRESH_TOKEN_IN_JSON = re.compile(r'"refresh[_-]?token"\s*+:\s*+("(?:[^"\\]|\\.)++")', re.I)
+# This matches folded names such as Keycloak's refresh_expires_in, GitHub's
+# refresh_token_expires_in and Intuit's x_refresh_token_expires_in.
+_REFRESH_EXPIRY = re.compile("x?refresh(?:token)?expires(in|at|on)")
 
 
 class _Statuses(msgspec.Struct):
@@ -53,6 +56,8 @@ class ReplyRules:
     refresh_names: tuple[str, ...]
     # This caps the life that a reply gives, and stands in if it gives none.
     max_lifetime_s: int | None
+    # A refresh token that the job will never send may expire without harm.
+    sends_refresh_token: bool
 
     def accept(self, reply: HttpReply, secrets: Iterable[str] = ()) -> TokenReply:
         """Raises the TokenError that the reply amounts to, with `secrets` removed."""
@@ -82,8 +87,12 @@ class ReplyRules:
             )
         if not (token.isascii() and token.isprintable()):
             raise BadConfiguration("the reply's access token is not printable ASCII on one line")
-        expires_at = self._expiry(record, document, reply.sent_at_epoch_s)
-        return TokenReply(AccessToken(token, reply.sent_at_epoch_s, expires_at), record, document)
+        sent_at = reply.sent_at_epoch_s
+        expires_at = self._expiry(record, document, sent_at)
+        grant_expires_at = _refresh_expiry(document, sent_at) if self.sends_refresh_token else None
+        return TokenReply(
+            AccessToken(token, sent_at, expires_at, grant_expires_at), record, document
+        )
 
     def reports_success(self, reply: HttpReply) -> bool | None:
         """Whether the provider granted the request. None for a 2xx body that cannot be read."""
@@ -158,6 +167,21 @@ class ReplyRules:
         return max(sent_at, min(expires_at, sent_at + (self.max_lifetime_s or MAX_LIFETIME_S)))
 
 
+def _refresh_expiry(document: Any, sent_at: float) -> float | None:
+    stated = {
+        f"expires_{match[1]}": value
+        for source in walk(document)
+        if isinstance(source, dict)
+        for name, value in source.items()
+        if (match := _REFRESH_EXPIRY.fullmatch(fold(name)))
+    }
+    expires_at = _stated_expiry(stated, sent_at)
+    # Keycloak gives a life of 0 to a refresh token that never expires.
+    return (
+        min(expires_at, sent_at + MAX_LIFETIME_S) if expires_at and expires_at > sent_at else None
+    )
+
+
 def _stated_expiry(source: Any, sent_at: float) -> float | None:
     # Zoho gives `expires_in_sec` where its `expires_in` is in milliseconds.
     for name in ("expires_in_sec", "expires_in"):
@@ -218,7 +242,7 @@ def _number(value: Any) -> float | None:
 
 
 def load_reply_rules(
-    properties: Properties, likely_token_paths: Iterable[str], refresh_parameter: str
+    properties: Properties, likely_token_paths: Iterable[str], request: RequestTemplate
 ) -> ReplyRules:
     statuses = properties.json("ms.http.statuses", _Statuses, '{"success": [200, 201, 202]}')
     if not statuses.success:
@@ -238,6 +262,7 @@ def load_reply_rules(
         charset,
         properties.text("ms.data.field"),
         (named,) if named else ("access_token", "token", *likely_token_paths),
-        ("refresh_token", refresh_parameter),
+        ("refresh_token", request.refresh_parameter),
         properties.number("sluicegate.lifetime.seconds", 1, MAX_LIFETIME_S),
+        request.needs_grant,
     )
