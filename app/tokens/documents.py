@@ -65,6 +65,12 @@ def at_path(value: Any, path: str) -> Any:
     return value
 
 
+def first_text(value: Any, *paths: str) -> str:
+    """Return, as text, the first scalar that one of the paths leads to and that is not empty."""
+    found = (at_path(value, path) for path in paths)
+    return next((as_text(item) for item in found if item and is_scalar(item)), "")
+
+
 def is_scalar(value: Any) -> bool:
     return isinstance(value, str | int | float)
 

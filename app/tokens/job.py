@@ -9,10 +9,12 @@ from pathlib import Path
 from app.tokens.dil.jobfile import DefaultsFinder, find_defaults, read_properties
 from app.tokens.dil.master_keys import MasterKeys, load_master_keys
 from app.tokens.errors import TokenError, as_token_error
+from app.tokens.oauth.consent import Consent, consent_in
 from app.tokens.oauth.endpoints import Endpoints, load_endpoints
+from app.tokens.oauth.issuer import Issuer, issuer_at
 from app.tokens.oauth.reply import MAX_LIFETIME_S, ReplyRules, load_reply_rules
 from app.tokens.oauth.request import RequestTemplate, load_request
-from app.tokens.oauth.transport import Timeouts
+from app.tokens.oauth.transport import HttpReply, Timeouts
 from app.tokens.store.layout import Layout, load_layout
 from app.tokens.store.record import RecordRules, load_record_rules
 from app.tokens.store.secondary import load_secondary_input
@@ -31,8 +33,9 @@ class Job:
     files: tuple[str, ...]
     master_keys: MasterKeys
     request: RequestTemplate
-    # This is the scheme, host and port of the token endpoint, and so names the provider.
-    origin: str
+    # The first is the job's own. A second is where its provider was before it moved.
+    issuers: tuple[Issuer, ...]
+    account_field: str
     endpoints: Endpoints
     timeouts: Timeouts
     reply_rules: ReplyRules
@@ -45,6 +48,17 @@ class Job:
     lock_timeout_s: int
     settings: Mapping[str, str] = field(repr=False)
     warnings: Sequence[str]
+
+    @property
+    def origin(self) -> str:
+        return self.issuers[0].origin
+
+    @property
+    def scope(self) -> str:
+        return self.endpoints.scope or self.request.field("scope")
+
+    def consent_in(self, reply: HttpReply) -> Consent:
+        return consent_in(self.reply_rules.parse(reply)[0], self.account_field)
 
 
 def load_jobs(paths: list[Path]) -> Iterator[tuple[Path, Job | TokenError]]:
@@ -59,8 +73,10 @@ def load_jobs(paths: list[Path]) -> Iterator[tuple[Path, Job | TokenError]]:
         yield path, job
 
 
-def load_job(path: Path, defaults_in: DefaultsFinder = find_defaults) -> Job:
-    properties = read_properties(path, defaults_in)
+def load_job(
+    path: Path, defaults_in: DefaultsFinder = find_defaults, *, as_template: bool = False
+) -> Job:
+    properties = read_properties(path, defaults_in, as_template=as_template)
     for key, supported in _CLASSES.items():
         properties.choice(key, [supported], supported)
     properties.number("ms.work.unit.min.records", 0, 1)
@@ -79,12 +95,14 @@ def load_job(path: Path, defaults_in: DefaultsFinder = find_defaults) -> Job:
     )
     reply_rules = load_reply_rules(properties, record_rules.likely_token_paths(), request)
     record_rules.check_holds(reply_rules.token_paths)
+    token_urls = filter(None, [request.build().url, endpoints.earlier_token_uri])
     job = Job(
         path=path,
         files=properties.files,
         master_keys=master_keys,
         request=request,
-        origin=request.build().origin,
+        issuers=tuple(issuer_at(url, request.client_id) for url in token_urls),
+        account_field=properties.text("sluicegate.account.field"),
         endpoints=endpoints,
         timeouts=properties.json("ms.ssl", Timeouts, "{}"),
         reply_rules=reply_rules,

@@ -56,7 +56,7 @@ class PublishedToken:
             record = self._record()
             details = record.provenance.details
             if details.refused:
-                raise AuthoriseAgain("the provider has refused this token's grant")
+                raise AuthoriseAgain("this token's grant has ended")
             if details.expires_at_epoch_s is not None and details.expires_at_epoch_s <= time.time():
                 raise TryLater("the token has expired, and token-refresh has not replaced it")
             parent, _, name = self._field.rpartition(".")
@@ -80,4 +80,7 @@ class PublishedToken:
                     return read_record(self._directory)
             except FileNotFoundError:
                 pass
-        raise TryLater("no token is published there")
+        if not os.path.exists(self._directory.parent):
+            raise TryLater("no token is published there, and the store's root does not exist")
+        # A published token is replaced in one step, so it is never missing for a moment.
+        raise AuthoriseAgain("no token is published there: it was withdrawn, or never obtained")

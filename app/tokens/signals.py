@@ -19,6 +19,9 @@ class _Trap:
     `signal.signal` works only in the main thread. `faulthandler.register` is the one call in
     the standard library that replaces a handler from any thread. It writes a stack trace when
     the signal comes. We send that to a pipe, and look only at whether the pipe is empty.
+
+    A helper process that outlives the signal would be plainer, but it would lose grants: when a
+    container's main program ends, the kernel kills every other process in it.
     """
 
     def __init__(self, number: signal.Signals) -> None:

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 import pytest
 
 from app.tokens.grants.exchange import RunControl
-from tests.tokens.home import Home
-from tests.tokens.provider import Provider
+from tests.tokens.home import Home, enc, refreshing
+from tests.tokens.provider import Accounts, Provider
 
 
 @pytest.fixture
@@ -37,3 +37,43 @@ def clock(monkeypatch):
     shift = SimpleNamespace(seconds=0)
     monkeypatch.setattr(time, "time", lambda: real() + shift.seconds)
     return shift
+
+
+@pytest.fixture
+def accounts(provider):
+    accounts = Accounts("ana", "ben")
+    provider.answers(lambda sent: b"" if sent.target == "/revoke" else accounts(sent))
+    return accounts
+
+
+@pytest.fixture
+def participant(home, provider, accounts):
+    def participant(name="ana", changes=None):
+        properties = refreshing("", action="x", client_id="app", client_secret=enc("hush")) | {
+            "extract.table.name": name,
+            "sluicegate.authorization.uri": f"{provider.url}/login?prompt=login",
+            "sluicegate.authorization.scope": "sleep steps",
+            "sluicegate.revocation.uri": f"{provider.url}/revoke",
+        }
+        return home.job(properties | (changes or {}), f"{name}.pull")
+
+    return participant
+
+
+@pytest.fixture
+def paste(home, monkeypatch):
+    """Runs `token-authorize --paste` with a state that is known in advance."""
+    monkeypatch.setattr("authlib.oauth2.client.generate_token", lambda: "s")
+    return lambda job, query, *options: home.run(
+        "token-authorize", "--paste", job, *options, input=f" http://127.0.0.1/callback?{query}\r\n"
+    )
+
+
+@pytest.fixture
+def elsewhere():
+    """A second provider. It answers as RFC 7009 asks for a token that it does not know."""
+    endpoint = Provider()
+    accounts = Accounts("cleo")
+    endpoint.answers(lambda sent: b"" if sent.target == "/revoke" else accounts(sent))
+    yield endpoint
+    endpoint.close()

@@ -1,7 +1,6 @@
 """`private_key_jwt` and the JWT-bearer grant."""
 
 import json
-import time
 
 import pytest
 from cryptography.hazmat.primitives import serialization
@@ -46,7 +45,7 @@ def test_the_client_signs_anew_for_each_request(home, provider, key, kind, algor
         jwt.decode(sent.form["client_assertion"], public, [algorithm]) for sent in provider.requests
     )
     assert first.claims.pop("jti") != second.claims.pop("jti")
-    assert 0 < second.claims.pop("exp") - time.time() <= 300
+    assert 0 < second.claims.pop("exp") - second.claims["iat"] < 60
     del second.claims["iat"]
     assert second.claims == {"iss": "app", "sub": "app", "aud": f"{provider.url}/token"}
     assert header.items() <= second.header.items()
@@ -92,3 +91,30 @@ def test_a_bad_key_or_setting_is_named_before_any_request(home, provider, conten
     assert cause in line
     assert "hush" not in line
     assert provider.requests == []
+
+
+def claims_in(assertion):
+    return jwt.decode(assertion, RSAKey.import_key(RSA.public_key())).claims
+
+
+def test_a_grants_assertion_is_as_short_lived_and_as_unique_as_box_wants(home, provider):
+    (home.path / "signing").write_text(pem(RSA))
+    box = {"iss": "app", "sub": "7", "box_sub_type": "enterprise"}
+    home.refresh(home.job(SIGNED_GRANT | {"sluicegate.jwt.claims": box}))
+    claims = claims_in(provider.requests[0].form["assertion"])
+    assert box.items() <= claims.items()
+    assert 0 < claims["exp"] - claims["iat"] < 60
+    assert 16 <= len(claims["jti"]) <= 128
+
+
+@pytest.mark.parametrize("wanted", ["/revoke", "/token"], ids=["Okta", "Keycloak"])
+def test_revocation_finds_the_audience_that_the_provider_wants(home, provider, wanted):
+    def revoke(sent):
+        is_right = claims_in(sent.form["client_assertion"])["aud"] == provider.url + wanted
+        return b"" if is_right else Answer({"error": "invalid_client"}, 401)
+
+    (home.path / "signing").write_text(pem(RSA))
+    provider.answers(token(), revoke)
+    job = home.job(SIGNED_CLIENT | {"sluicegate.revocation.uri": f"{provider.url}/revoke"})
+    home.refresh(job)
+    assert "revoked 1 token" in home.run("token-revoke", job).stdout

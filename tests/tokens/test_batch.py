@@ -128,7 +128,9 @@ def test_a_directory_stands_for_the_job_files_under_it(home):
         home.job({"extract.table.name": f"t{number}", "encrypt.key.loc": None}, f"jobs/{name}")
     result = home.refresh(home.path / "jobs", home.path / "jobs/a.pull")
     assert result.stdout.splitlines()[-1].startswith("2 jobs")
-    assert "*.pull" in home.fails(BAD_CONFIGURATION, home.path / "empty")
+    assert "holds no *.pull" in home.refresh(home.path / "empty").stderr
+    assert "No such file" in home.fails(BAD_CONFIGURATION, home.path / "absent")
+    assert home.run("token-rekey", home.path / "empty").exit_code == BAD_CONFIGURATION
 
 
 def test_a_job_that_reads_another_store_gets_the_token_of_this_run(home, provider):

@@ -153,7 +153,7 @@ def test_one_jobs_failure_does_not_stop_the_others(home, provider):
 
 
 def test_a_fault_of_ours_shows_no_message_that_could_hold_a_secret(home, monkeypatch):
-    def broken(*arguments):
+    def broken(*arguments, **options):
         raise KeyError("hush")
 
     monkeypatch.setattr("app.tokens.job.read_properties", broken)

@@ -10,6 +10,9 @@ from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
 
 from app.tokens import PublishedToken
+from app.tokens.oauth.authorization import start_login
+from tests.support.browser import chromium
+from tests.support.gateway import wait_for
 from tests.support.keycloak import log_in, user
 from tests.support.shared import ROOT
 from tests.tokens.home import AUTHORISE_AGAIN, BAD_CONFIGURATION, dec, parameters, pem, start_flask
@@ -55,9 +58,13 @@ def jobs(home, realm):
     for name, text in re.findall(r"(?s)```properties\n# jobs/(\S+)\n(.*?)```", manual):
         text = text.replace("https://login.example.com/oauth2", realm.token_url.rpartition("/")[0])
         (directory / name).write_text(text.replace("ENC(..)", secret))
-    (directory / "ben.pull").write_text((directory / "ana.pull").read_text().replace("ana", "ben"))
     assert "example.com" not in (directory / "wearable.inc").read_text()
     return directory
+
+
+def job_for(jobs, name):
+    (jobs / f"{name}.pull").write_text((jobs / "ana.pull").read_text().replace("ana", name))
+    return jobs / f"{name}.pull"
 
 
 def call(method, url, **options):
@@ -76,11 +83,77 @@ def authorize(job, name, *, paste):
     assert run.returncode == 0, output
 
 
-def test_a_participant_from_enrolment_to_withdrawal(home, realm, jobs):
+@pytest.fixture
+def who(home, realm):
+    """Whose account Keycloak says that a store's token opens."""
+
     def who(name):
         auth = PublishedToken(home.root / name, key_file=home.key_file)
         return call("GET", realm.userinfo_url, auth=auth).json()["preferred_username"]
 
+    return who
+
+
+@pytest.fixture
+def browser(tmp_path):
+    with chromium(tmp_path) as browser:
+        yield browser
+
+
+@pytest.mark.parametrize("prompt", ["?prompt=login", ""], ids=["as in the guide", "no prompt"])
+def test_two_participants_one_after_the_other_in_one_browser(
+    home, provider, realm, jobs, who, browser, prompt
+):
+    def shows(selector):
+        wait_for(lambda: browser.texts(selector), f"the page to show {selector}", 120)
+        return browser.find(selector)
+
+    def log_in_as(name):
+        shows("input#username").send_keys(name)
+        browser.find("#password").send_keys("password\n")
+
+    def enrol(job, at_the_browser):
+        with start_flask("token-authorize", job) as run:
+            try:
+                browser.open(run.stdout.readline().strip())
+                at_the_browser()
+                return *run.communicate(timeout=120), run.returncode
+            finally:
+                run.kill()
+
+    first, second, template = job_for(jobs, "P-001"), job_for(jobs, "007"), jobs / "wearable.inc"
+    template.write_text(template.read_text().replace("?prompt=login", prompt))
+    # Ana has visited the provider before, and so stays logged in after her enrolment.
+    browser.open(start_login(realm.authorization_url, "my-study", "", f"{home.url}/callback").url)
+    log_in_as("ana")
+    wait_for(lambda: provider.requests, "Ana's visit", 120)
+
+    said, _, code = enrol(first, lambda: prompt and shows("#password").send_keys("password\n"))
+    assert code == 0
+    assert re.search(r"account \S+ \(ana\); scopes: .*offline_access", said)
+
+    if prompt:
+        said, warned, code = enrol(
+            second, lambda: (shows("#reset-login").click(), log_in_as("ben"))
+        )
+    else:
+        _, refusal, code = enrol(second, lambda: None)
+        assert code == AUTHORISE_AGAIN
+        assert f"(ana) belongs to {first}" in refusal
+        assert not (home.root / "007").exists()
+        browser.reset()
+        said, warned, code = enrol(second, lambda: log_in_as("ben"))
+    assert (code, "(ben)" in said, "warning" in warned) == (0, True, False)
+
+    home.refresh(first, second, "--force")
+    assert (who("P-001"), who("007")) == ("ana", "ben")
+    assert home.run("token-revoke", first).exit_code == 0
+    assert home.status(first, second, "--unused") == []
+    home.refresh(second, "--force")
+    assert who("007") == "ben"
+
+
+def test_a_participant_from_enrolment_to_withdrawal(home, realm, jobs, who):
     def refresh_token(name):
         return dec(home.record(name)["refresh_token"], home.key_file.read_text().strip())
 
@@ -89,7 +162,7 @@ def test_a_participant_from_enrolment_to_withdrawal(home, realm, jobs):
         return call("POST", realm.token_url, data=form | {"refresh_token": token}).json()
 
     authorize(jobs / "ana.pull", "ana", paste=False)
-    authorize(jobs / "ben.pull", "ben", paste=True)
+    authorize(job_for(jobs, "ben"), "ben", paste=True)
     assert (who("ana"), who("ben")) == ("ana", "ben")
     assert home.refresh(jobs).stdout.endswith("2 fresh\n")
 

@@ -77,11 +77,13 @@ def test_a_code_in_the_uri_is_sent_once_too(home, provider):
     assert second.body == b""
 
 
-def test_a_code_that_gave_no_refresh_token_is_not_sent_again(home, provider):
+def test_a_code_that_gave_no_refresh_token_is_not_sent_again(home, provider, clock):
     provider.answers(token())
     job = home.job(CODE)
     home.refresh(job)
-    assert "code has been used" in home.fails(AUTHORISE_AGAIN, job, "--force")
+    assert "fresh," in home.refresh(job, "--force").stdout
+    clock.seconds = 3601
+    assert "no refresh token" in home.fails(AUTHORISE_AGAIN, job, "--force")
     assert len(provider.requests) == 1
 
 

@@ -1,6 +1,7 @@
 """State and stores that versions 0.1.0 and 0.2.0 really made open whole."""
 
 import dataclasses
+import re
 import shutil
 import tarfile
 import time
@@ -8,12 +9,14 @@ import time
 import pytest
 
 from app.tokens import PublishedToken
-from app.tokens.grants import exchange
-from tests.tokens.home import dec, enc, write_as_dil
+from app.tokens.grants import exchange, revocation_request
+from tests.tokens.home import BAD_CONFIGURATION, Home, dec, enc, write_as_dil
 from tests.tokens.provider import Accounts, token
-from tests.tokens.released.make import ARCHIVES, PORT, ROTATIONS
+from tests.tokens.released.make import ARCHIVES, PARTICIPANTS, PORT, ROTATIONS, STUDY, participant
+from tests.tokens.study import at, revoked
 
 only_first = pytest.mark.parametrize("version", ["0.1.0"])
+only_second = pytest.mark.parametrize("version", ["0.2.0"])
 
 
 @pytest.fixture(params=ARCHIVES)
@@ -37,6 +40,7 @@ def accounts(home, provider, clock, monkeypatch, version):
         return send(dataclasses.replace(request, url=url), timeouts)
 
     monkeypatch.setattr(exchange, "send", to_our_port)
+    monkeypatch.setattr(revocation_request, "send", to_our_port)
     yield accounts
     assert accounts.lost == set()
 
@@ -134,3 +138,68 @@ def test_rekeying_may_be_the_first_thing_done(home, accounts):
         old.unlink()
     home.refresh(home.path, "--force")
     assert accounts.live == {name: count + 1 for name, count in ROTATIONS.items()}
+
+
+@pytest.mark.parametrize("has_run", [False, True])
+def test_an_old_grant_is_not_sent_to_a_provider_that_the_job_names_later(home, elsewhere, has_run):
+    job = home.path / "ana.pull"
+    if has_run:
+        home.refresh(job)
+    job.write_text(job.read_text().replace(f"http://127.0.0.1:{PORT}", elsewhere.url))
+    assert "ms.source.uri" in home.fails(BAD_CONFIGURATION, job, *["--force"] * has_run)
+    assert elsewhere.requests == []
+
+
+def test_a_job_that_changed_before_the_upgrade_needs_force_once(home, clock):
+    job = home.path / "ana.pull"
+    job.write_text(job.read_text().replace("/token", "/v2/token"))
+    assert "token-refresh --force once" in home.fails(BAD_CONFIGURATION, job)
+    assert get(home, "ana", "--force") == "access-ana-4"
+    clock.seconds += 86400
+    assert get(home, "ana") == "access-ana-5"
+
+
+@pytest.fixture
+def study(home, provider):
+    """The participants that 0.2.0 enrolled."""
+    accounts = Accounts("new")
+    accounts.live.update(PARTICIPANTS)
+    provider.answers(
+        lambda sent: b"" if sent.target == "/revoke" else accounts(sent) | {"user_id": "HANA"}
+    )
+    return Home(home.path / STUDY, f"http://127.0.0.1:{PORT}")
+
+
+@only_second
+def test_enrolled_participants_show_their_accounts_and_scopes_and_go_on(study):
+    rows = [
+        (row["token"], row["account"], row["missing_scopes"]) for row in study.status(study.path)
+    ]
+    assert rows == [
+        ("valid", "HANA", ["steps"]),
+        ("valid", "IVO", ["steps"]),
+        ("refused", "KIM", ["steps"]),
+    ]
+    refused = study.run("token-import", participant(study, "new"), input="refresh-new-0")
+    assert re.search(r"account HANA belongs to \S+/hana.pull", refused.stderr)
+    assert get(study, "hana", "--force") == "access-hana-3"
+
+
+@only_second
+def test_an_old_unused_grant_is_sent_on_evidence_or_on_the_operators_word(
+    study, provider, elsewhere
+):
+    unused = study.status(study.path, "--unused")
+    grants = {row["last_jobs"][0].rpartition("/")[2]: row["grant"] for row in unused}
+    wrong, right = participant(study, "other", at(elsewhere)), study.path / "hana.pull"
+
+    def revoke(name, *more):
+        return study.run("token-revoke", "--grant", grants[f"{name}.pull"], *more).exit_code
+
+    assert (revoke("jo", wrong), revoke("ivo", wrong), elsewhere.requests) == (78, 78, [])
+    assert (revoke("jo", right), revoke("ivo", right), revoke("ivo", right, "--force")) == (
+        0,
+        78,
+        0,
+    )
+    assert revoked(provider) == ["refresh-jo-1", "refresh-ivan-1"]

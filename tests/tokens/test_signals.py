@@ -58,6 +58,19 @@ def test_token_auth_saves_the_reply_and_the_program_then_stops(home, provider, w
     assert home.run("token-get", job, "--force").stdout == "access-ana-2\n"
 
 
+@pytest.mark.external
+def test_the_reply_is_saved_in_a_container_that_ends_with_the_program(home, provider):
+    """A helper process could not promise this, because the container's end would kill it."""
+    [job], (program, _) = write_jobs(home, ["ana"]), PROGRAMS["in a second thread"]
+    init = ["sh", "-c", '"$@"; exit', "sh"]
+    command = [*_container(), *init, sys.executable, "-c", SETUP + program, job]
+    _, code = run_and_signal(
+        command, provider, Accounts("ana"), lambda run: _only_child(_only_child(run.pid))
+    )
+    assert code == 128 + signal.SIGTERM
+    assert home.run("token-get", job, "--force").stdout == "access-ana-2\n"
+
+
 def test_a_program_that_ends_waits_for_the_request_of_a_daemon_thread(home, provider):
     [job], accounts = write_jobs(home, ["ana"]), Accounts("ana")
     provider.answers(lambda sent: (run.stdin.close(), time.sleep(0.5), accounts(sent))[2], accounts)
@@ -73,10 +86,9 @@ def test_a_run_finishes_the_jobs_in_flight_and_starts_no_more(home, provider, as
     write_jobs(home, accounts.live)
     command = [sys.executable, "-m", "flask", "token-refresh", home.path]
     if as_process_1:
-        namespace = [require("unshare"), "--map-root-user", "--pid", "--fork", "--kill-child"]
-        if subprocess.run([*namespace, "true"], capture_output=True).returncode:
-            pytest.skip("this machine allows no PID namespace")
-        output, code = run_and_signal([*namespace, *command], provider, accounts, _only_child)
+        output, code = run_and_signal(
+            [*_container(), *command], provider, accounts, lambda run: _only_child(run.pid)
+        )
     else:
         output, code = run_and_signal(command, provider, accounts)
     assert code == (128 + signal.SIGTERM if as_process_1 else -signal.SIGTERM)
@@ -88,5 +100,12 @@ def test_a_run_finishes_the_jobs_in_flight_and_starts_no_more(home, provider, as
     assert accounts.lost == set()
 
 
-def _only_child(process):
-    return int(Path(f"/proc/{process.pid}/task/{process.pid}/children").read_text())
+def _container():
+    namespace = [require("unshare"), "--map-root-user", "--pid", "--fork", "--kill-child"]
+    if subprocess.run([*namespace, "true"], capture_output=True).returncode:
+        pytest.skip("this machine allows no PID namespace")
+    return namespace
+
+
+def _only_child(pid):
+    return int(Path(f"/proc/{pid}/task/{pid}/children").read_text())

@@ -46,6 +46,15 @@ def running(subject: Path, stop: threading.Event | None = None) -> Iterator[None
         os.umask(umask)
 
 
+def job_files_in(paths: tuple[Path, ...]) -> list[Path]:
+    """A study may have no participant left, but the directory may also be the wrong one."""
+    from app.tokens.dil.jobfile import find_job_files
+
+    if not (found := find_job_files(paths)):
+        warn(paths[0], ["holds no *.pull or *.job file"])
+    return found
+
+
 def exit_with_most_urgent(codes: Iterable[int]) -> None:
     found = set(codes)
     for kind in BY_URGENCY:

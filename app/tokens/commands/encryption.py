@@ -77,7 +77,7 @@ def rekey(paths: tuple[Path, ...]) -> None:
         from app.tokens.dil.jobfile import find_job_files
         from app.tokens.grants.rekey import rekey
 
-        moves = rekey(find_job_files(paths))
+        moves = rekey(find_job_files(paths) or list(paths))
         for move in moves:
             path, old = move.key_file.path, move.old_key_path
             key = (

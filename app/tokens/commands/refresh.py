@@ -15,6 +15,7 @@ from app.tokens.commands.common import (
     expiry_text,
     job_file_argument,
     job_files_argument,
+    job_files_in,
     running,
     say,
     warn,
@@ -48,13 +49,12 @@ def refresh(paths: tuple[Path, ...], force: bool, min_valid: int | None) -> None
     """
     stop = threading.Event()
     with running(paths[0], stop):
-        from app.tokens.dil.jobfile import find_job_files
         from app.tokens.grants.batch import refresh_all
         from app.tokens.grants.exchange import RunControl
         from app.tokens.grants.refresh import RefreshOptions
         from app.tokens.grants.throttle import Throttle
 
-        job_files = find_job_files(paths)
+        job_files = job_files_in(paths)
         report = _Report(len(job_files))
         control = RunControl(Throttle(ignore_earlier_runs=force), stop)
         for job_file, outcome in refresh_all(job_files, RefreshOptions(force, min_valid), control):
@@ -99,7 +99,8 @@ class _Report:
         if left := self._total - self._outcomes.total():
             parts.append(f"{left} not started")
         elapsed_s = time.monotonic() - self._started_s
-        click.echo(f"{counted(self._total, 'job')} in {elapsed_s:.1f} s: {', '.join(parts)}")
+        summary = ", ".join(parts) or "nothing to do"
+        click.echo(f"{counted(self._total, 'job')} in {elapsed_s:.1f} s: {summary}")
 
     def _show_progress(self) -> None:
         if self._shows_progress:

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from app.tokens.commands.common import exit_with_most_urgent, job_files_argument, running, say, utc
+from app.tokens.commands.common import (
+    exit_with_most_urgent,
+    job_files_argument,
+    job_files_in,
+    running,
+    say,
+    utc,
+)
 from app.tokens.errors import one_line
 
 if TYPE_CHECKING:
@@ -40,10 +47,10 @@ def status(
     if (prometheus and (as_json or needs_person or unused)) or (needs_person and unused):
         raise click.UsageError("Of these options, only --json can be combined, with one filter.")
     with running(paths[0]):
-        from app.tokens.dil.jobfile import find_job_files
+        from app.tokens.dil.jobfile import find_templates
         from app.tokens.grants.status import Survey
 
-        survey = Survey(find_job_files(paths))
+        survey = Survey(job_files_in(paths), find_templates(paths))
         if prometheus:
             click.echo(_prometheus_text(survey.jobs, len(survey.unused_grants())), nl=False)
             return
@@ -72,6 +79,9 @@ def _job_object(job: "JobStatus") -> dict[str, object]:
         "store": str(job.store) if job.store else None,
         "token": job.token,
         "expires_at": utc(job.expires_at_epoch_s),
+        "refresh_token_expires_at": utc(job.grant_expires_at_epoch_s),
+        "account": job.account or None,
+        "missing_scopes": job.missing_scopes,
         "last_run_at": utc(attempt.at_epoch_s) if attempt else None,
         "last_outcome": outcome,
         "last_error": reason,
@@ -83,6 +93,12 @@ def _job_object(job: "JobStatus") -> dict[str, object]:
 def _job_text(job: "JobStatus") -> str:
     fields = _job_object(job)
     parts = [job.token + (f", expires {fields['expires_at']}" if fields["expires_at"] else "")]
+    if fields["refresh_token_expires_at"]:
+        parts.append(f"refresh token expires {fields['refresh_token_expires_at']}")
+    if job.account:
+        parts.append(f"account {job.account}")
+    if job.missing_scopes:
+        parts.append(f"scopes not granted: {' '.join(job.missing_scopes)}")
     if fields["failing_since"]:
         parts.append(f"failing since {fields['failing_since']}")
     last_run = fields["last_run_at"] and f"last run {fields['last_run_at']}"
@@ -94,6 +110,8 @@ def _grant_object(grant: "UnusedGrant") -> dict[str, object]:
     return {
         "grant": grant.grant_id,
         "file": str(grant.path),
+        "provider": grant.provider or None,
+        "account": grant.account or None,
         "changed_at": utc(grant.changed_at_epoch_s),
         "last_jobs": list(map(str, grant.last_job_files)),
     }
@@ -102,7 +120,8 @@ def _grant_object(grant: "UnusedGrant") -> dict[str, object]:
 def _grant_text(grant: "UnusedGrant") -> str:
     jobs = ", ".join(map(str, grant.last_job_files))
     line = f"grant {grant.grant_id}: unused, last changed {utc(grant.changed_at_epoch_s)}"
-    return one_line(f"{line} by {jobs}" if jobs else line)
+    known = {" by": jobs, "; from": grant.provider, "; account": grant.account}
+    return one_line(line + "".join(f"{word} {value}" for word, value in known.items() if value))
 
 
 def _prometheus_text(jobs: "list[JobStatus]", unused_grants: int) -> str:

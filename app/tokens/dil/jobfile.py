@@ -24,32 +24,44 @@ def find_defaults(directory: Path) -> list[Path]:
     return sorted(directory.glob("[!.]*.properties"))
 
 
+def is_job_file(path: Path) -> bool:
+    return path.name.lower().endswith(_JOB_SUFFIXES)
+
+
 def find_job_files(paths: Iterable[Path]) -> list[Path]:
     """Replace each directory by the job files under it, and list each file once."""
     found: dict[str, Path] = {}
     for path in paths:
-        files = _job_files_under(path) if os.path.isdir(path) else [path]
-        for file in files:
+        for file in _files_under(path, is_job_file) if os.path.isdir(path) else [path]:
             found.setdefault(os.path.abspath(file), file)
     return list(found.values())
 
 
-def _job_files_under(directory: Path) -> list[Path]:
-    """A directory that gives no job is listed itself, so that loading it reports the fault."""
+def find_templates(paths: Iterable[Path]) -> list[Path]:
+    """List the files under these directories that are neither jobs nor part of a store."""
+
+    def may_be_template(path: Path) -> bool:
+        return not is_job_file(path) and path.suffix not in (".avro", ".json", ".lock")
+
+    return [file for path in paths for file in _files_under(path, may_be_template)]
+
+
+def _files_under(directory: Path, is_wanted: Callable[[Path], bool]) -> list[Path]:
+    """A directory that cannot be read is listed itself, so that loading it reports the fault."""
     files: list[Path] = []
     errors: list[OSError] = []
     for parent, directories, names in os.walk(directory, onerror=errors.append):
         # A mounted ConfigMap has a second copy of each file in a hidden directory.
         directories[:] = sorted(name for name in directories if not name.startswith("."))
-        files += (
-            Path(parent, name)
-            for name in sorted(names)
-            if name.lower().endswith(_JOB_SUFFIXES) and not name.startswith(".")
-        )
-    return [*files, *(Path(error.filename) for error in errors)] or [directory]
+        visible = (Path(parent, name) for name in sorted(names) if not name.startswith("."))
+        files += filter(is_wanted, visible)
+    return [*files, *(Path(error.filename) for error in errors)]
 
 
-def read_properties(job_file: Path, defaults_in: DefaultsFinder = find_defaults) -> Properties:
+def read_properties(
+    job_file: Path, defaults_in: DefaultsFinder = find_defaults, *, as_template: bool = False
+) -> Properties:
+    """With `as_template`, a placeholder stands for whatever each job would add to the file."""
     if os.path.isdir(job_file):
         raise BadConfiguration("is not a job file, nor a readable directory of *.pull files")
     if job_file.suffix.lower() in (".conf", ".json"):
@@ -69,6 +81,12 @@ def read_properties(job_file: Path, defaults_in: DefaultsFinder = find_defaults)
             raise BadConfiguration(f"{directory} has more than one file of defaults: {names}")
         for defaults in found:
             entries = reader.read(defaults, f"defaults in {defaults}: ") | entries
+    if as_template:
+        variables = re.findall(
+            r"\$\{([\w.-]+)\}", " ".join(entry.value for entry in entries.values())
+        )
+        for name in (*variables, "extract.table.name"):
+            entries.setdefault(name, Entry(name, "_", "_", 0, ""))
     return Properties(entries, path.parent, tuple(reader.seen))
 
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from app.tokens.grants.evidence import Evidence, token_in_record
+from app.tokens.job import Job
 from app.tokens.store.grant import Grant, digest, grant_file, grant_ids
-from app.tokens.store.history import History
+from app.tokens.store.history import History, history_file
 from app.tokens.store.layout import Layout
 from app.tokens.store.statefile import StateFile, StateKeys, UnreadableState
 
@@ -72,3 +73,29 @@ def possible_jobs(layout: Layout, keys: StateKeys, known: set[Path]) -> Iterator
             history = StateFile(path, History, keys).load()
             if history and history.owner:
                 yield history.owner
+
+
+def with_issuer(evidence: Evidence, grant_id: str, grant: Grant) -> tuple[Grant, bool]:
+    """Versions 0.1 and 0.2 did not record a grant's issuer, but they kept its last reply.
+
+    If the job would still send the request that got this reply, its provider is the issuer. If the
+    job has changed, the issuer may be another, and the second value is then true.
+    """
+    job, history = evidence.job, evidence.history
+    if grant.issuer or not grant.serial or history.grant_id not in ("", grant_id):
+        return grant, False
+    granted = [saved for saved in history.replies if job.reply_rules.reports_success(saved.reply)]
+    for saved in granted:
+        if saved.request_fingerprint == history.fingerprint(*job.request.identity):
+            return grant.issued_by(job.issuers[0], job.consent_in(saved.reply)), False
+    return grant, bool(granted)
+
+
+def unused_with_issuer(job: Job, keys: StateKeys, grant_id: str, grant: Grant) -> Grant:
+    """Do the same for a grant whose job is gone, by the histories of the stores that it fed."""
+    for name in grant.jobs:
+        with suppress(UnreadableState):
+            history = history_file(job.layout.of_store(name), keys).load()
+            if history and history.grant_id == grant_id:
+                grant = with_issuer(Evidence(job, keys, history, None), grant_id, grant)[0]
+    return grant

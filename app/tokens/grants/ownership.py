@@ -1,4 +1,4 @@
-"""Keeps two jobs from publishing different people's tokens to one store."""
+"""Keeps each store to one job's grant, and each account to one job."""
 
 import os
 from pathlib import Path
@@ -6,8 +6,10 @@ from pathlib import Path
 from app.tokens.errors import BadConfiguration, TokenError
 from app.tokens.files import decode_path, encode_path
 from app.tokens.job import Job, load_job
-from app.tokens.store.grant import digest
+from app.tokens.store.grant import Grant, digest
 from app.tokens.store.history import History
+from app.tokens.store.index import grants_in_histories
+from app.tokens.store.statefile import StateKeys
 
 
 def job_name(job_file: Path) -> str:
@@ -61,3 +63,19 @@ def check_owner(job: Job, history: History, *, exclusive: bool = False) -> None:
     )
     if exclusive or takes_over or not may_share(job, owner):
         raise conflict(job, owner_file)
+
+
+def other_job_with_account(
+    job: Job, keys: StateKeys, grant_id: str, account: str
+) -> tuple[Path, Grant] | None:
+    """Find another job whose store is fed by this account at this job's provider."""
+    origins = {issuer.origin for issuer in job.issuers}
+    for history, grant in grants_in_histories(job.layout, keys) if account else ():
+        is_own = history.grant_id == grant_id or history.owner == job_name(job.path)
+        if is_own or (grant.issuer and grant.issuer.origin not in origins):
+            continue
+        # An earlier release saved the reply that names the account, but not the account itself.
+        named = (job.consent_in(saved.reply).account for saved in history.replies)
+        if account == (grant.account or next(named, "")):
+            return decode_path(history.owner), grant
+    return None

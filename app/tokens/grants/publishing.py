@@ -38,9 +38,10 @@ def save_reply(state: JobState, reply: HttpReply, grant: Grant | None) -> None:
 
 def token_in(state: JobState, saved: SavedReply | None) -> TokenReply | None:
     """Read a saved reply, unless other credentials bought it or a newer token has overtaken it."""
-    if saved is None or saved.request_fingerprint != state.fingerprint:
+    if saved is None:
         return None
-    if saved.serial >= state.grant.min_reply_serial:
+    is_ours = saved.request_fingerprint == state.fingerprint or saved.reply == state.only_reply
+    if is_ours and saved.serial >= state.grant.min_reply_serial:
         with suppress(TokenError):
             return state.job.reply_rules.accept(saved.reply)
     return None

@@ -137,7 +137,11 @@ def _from_published(
     grant = grant.overtaken_by(token or "", details.serial)
     others = dict.fromkeys(details.other_stores, "")
     return replace(
-        grant, adopted=details.adopted, code=details.code_digest, jobs=others | grant.jobs
+        grant,
+        adopted=details.adopted,
+        code=details.code_digest,
+        jobs=others | grant.jobs,
+        issuer=details.issuer or grant.issuer,
     )
 
 

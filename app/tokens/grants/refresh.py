@@ -29,8 +29,16 @@ from app.tokens.grants.publishing import (
     save_reply,
     token_in,
 )
+from app.tokens.grants.standing import (
+    REMEDY,
+    check_usable,
+    has_expired_for_good,
+    is_from_elsewhere,
+    standing_refusal,
+)
 from app.tokens.grants.state import JobState, locked_state
 from app.tokens.grants.throttle import Throttle
+from app.tokens.grants.unused import keep_unused, take_spare
 from app.tokens.job import load_job
 from app.tokens.oauth.access_token import AccessToken
 from app.tokens.oauth.reply import TokenReply
@@ -39,8 +47,6 @@ from app.tokens.store.grant import digest
 from app.tokens.store.history import SUCCEEDED, UNFINISHED
 
 Action = Literal["refreshed", "republished", "fresh", "kept"]
-
-_REMEDY = "run token-authorize or token-import, or put new credentials in the job"
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,13 +82,6 @@ def refresh_job(
         return run.without_request() or run.with_request(control)
 
 
-def standing_refusal(state: JobState) -> str:
-    """Return why the grant is dead. A job that has changed since may ask again."""
-    attempt = state.history.attempt
-    has_changed = attempt and attempt.request_fingerprint != state.fingerprint
-    return "" if has_changed else state.grant.refusal
-
-
 class Refresh:
     def __init__(self, state: JobState, options: RefreshOptions) -> None:
         state.repair()
@@ -107,9 +106,8 @@ class Refresh:
             self._job.master_keys.refuse_guessable()
         if (refusal := standing_refusal(state)) and not self._options.force:
             mark_published_as_refused(state)
-            raise AuthoriseAgain(f"{refusal}; not asked again without --force; {_REMEDY}")
-        if self._job.request.refresh_token == "" and not state.grant.refresh_token:
-            raise AuthoriseAgain(f"the refresh token is empty, and none is stored; {_REMEDY}")
+            raise AuthoriseAgain(f"{refusal}; not asked again without --force; {REMEDY}")
+        check_usable(state, force=self._options.force)
         published = state.history.published
         for saved in state.history.replies:
             issued = token_in(state, saved)
@@ -126,6 +124,12 @@ class Refresh:
             with noting_failure(state):
                 publish(state, saved, issued)
             return self._result(issued, "republished")
+        if state.only_reply:
+            if has_expired_for_good(state):
+                mark_published_as_refused(state)
+            raise AuthoriseAgain(
+                f"the token must be renewed, but came with no refresh token; {REMEDY}"
+            )
         return None
 
     def published_token(self) -> TokenReply | None:
@@ -164,6 +168,9 @@ class Refresh:
         token, now = issued.token, time.time()
         if digest(token.secret) == self._options.rejected:
             return False
+        if self._state.only_reply:
+            # Nothing can renew this token, so it serves for as long as it lasts.
+            return token.expires_at_epoch_s is None or token.is_fresh(now, self._min_valid_s or 0)
         if self._shared and self._shared.outcome == SUCCEEDED:
             return not self._is_too_short(token)
         is_due = token.is_grant_due(now) or not token.is_fresh(now, self._min_valid_s)
@@ -182,6 +189,12 @@ class Refresh:
         state = self._state
         state.search_other_stores(control.stores)
         state.repair()
+        check_usable(state, force=self._options.force)
+        if is_from_elsewhere(self._job, state.grant):
+            # This job sends no stored token, so it may change its provider. The old grant stays.
+            if state.grant.holds_token:
+                keep_unused(state, state.grant)
+            state.save_grant(replace(state.grant.overtaken_by(""), issuer=None))
         if state.grant.refusal and not standing_refusal(state):
             state.save_grant(replace(state.grant, refusal=""))
         control.throttle.wait_s(self._job)
@@ -192,10 +205,10 @@ class Refresh:
                 issued = self._exchange(control)
                 break
             except AuthoriseAgain as failure:
-                if not self._turn_to_fallback():
+                if not (self._turn_to_fallback() or take_spare(state)):
                     state.save_grant(state.grant.refused(one_line(failure.reason)))
                     mark_published_as_refused(state)
-                    raise AuthoriseAgain(f"{failure.reason}; {_REMEDY}") from None
+                    raise AuthoriseAgain(f"{failure.reason}; {REMEDY}") from None
         assert state.history.pending, "every reply that can be accepted has been saved"
         publish(state, state.history.pending, issued)
         return issued
@@ -220,13 +233,15 @@ class Refresh:
         return True
 
     def _save_reply(self, reply: HttpReply) -> None:
-        rules, grant, code = self._job.reply_rules, self._state.grant, self._job.request.code
-        successor, succeeded = rules.refresh_token_in(reply), rules.reports_success(reply)
+        job, grant, code = self._job, self._state.grant, self._job.request.code
+        successor = job.reply_rules.refresh_token_in(reply)
+        succeeded = job.reply_rules.reports_success(reply)
         if successor or succeeded:
             grant = grant.followed_by(successor or grant.refresh_token)
-            save_reply(
-                self._state, reply, replace(grant, code=digest(code) if code else grant.code)
-            )
+            if code:
+                only_reply = None if grant.refresh_token else reply
+                grant = replace(grant, code=digest(code), only_reply=only_reply)
+            save_reply(self._state, reply, grant.issued_by(job.issuers[0], job.consent_in(reply)))
         elif succeeded is None:
             # A corrected job may be able to read this reply.
             save_reply(self._state, reply, None)

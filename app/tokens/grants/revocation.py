@@ -1,23 +1,22 @@
 """Ends a grant: revokes it at the provider (RFC 7009), and then erases it here."""
 
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
-from app.tokens.errors import (
-    AuthoriseAgain,
-    BadConfiguration,
-    TokenError,
-    as_storage_error,
-    attributed_to,
-)
+from app.tokens.errors import AuthoriseAgain, BadConfiguration, TokenError, as_storage_error
 from app.tokens.files import locked
+from app.tokens.grants import migration
+from app.tokens.grants.exchange import RunControl
 from app.tokens.grants.ownership import job_name
+from app.tokens.grants.refresh import Refresh, RefreshOptions
+from app.tokens.grants.revocation_request import revoke_token
+from app.tokens.grants.standing import is_from_elsewhere, standing_refusal
 from app.tokens.grants.state import JobState, locked_state
 from app.tokens.grants.status import Survey
-from app.tokens.job import Job, load_job
-from app.tokens.oauth.refusals import provider_error_in, refusal
-from app.tokens.oauth.transport import send
+from app.tokens.job import Job
+from app.tokens.oauth.transport import HttpReply
 from app.tokens.store.grant import Grant, grant_file, grant_ids
 from app.tokens.store.history import history_file
 from app.tokens.store.index import StoreIndex
@@ -31,106 +30,144 @@ from app.tokens.store.published import (
 from app.tokens.store.statefile import StateKeys, UnreadableState, state_keys
 
 
-@dataclass(frozen=True, slots=True)
-class Revoked:
-    # This is how many tokens the provider was told to revoke.
-    tokens: int
-    stores: list[Path]
-    job_holds_token: bool = False
+class Revocation:
+    """Nothing is erased unless its own provider has confirmed, or `local` is set.
 
-
-def revoke(job_file: Path, *, local: bool) -> Revoked:
-    """Nothing is erased unless the provider has confirmed, or `local` is set.
-
-    An interrupted run can be repeated, because the job's own history is erased last.
+    With `force`, the operator vouches that a grant of unknown issuer is from the job's provider.
     """
-    with attributed_to(job_file):
-        job = load_job(job_file)
-        _check_endpoint(job, local)
-    with locked_state(job) as state:
-        state.search_other_stores(StoreIndex())
-        if state.problem and not local:
+
+    def __init__(self, job: Job, *, local: bool, force: bool) -> None:
+        self._job, self._local, self._force = job, local, force
+        # These count tokens by what the provider said of them.
+        self.revoked = self.already_ended = 0
+        self.stores: list[Path] = []
+        # These are the job's earlier grants that are left, each with the reason.
+        self.failures: list[TokenError] = []
+        if not (local or job.endpoints.revocation_uri):
+            raise BadConfiguration(
+                "sluicegate.revocation.uri: is required; if the provider has no such endpoint, "
+                "revoke the grant in its own way, and erase it here with --local"
+            )
+
+    def revoke_job(self) -> None:
+        """An interrupted run can be repeated, because the job's own history is erased last."""
+        job = self._job
+        with locked_state(job) as state:
+            state.search_other_stores(StoreIndex())
+            if not self._local:
+                self._revoke_current(state)
+            if not state.problem:
+                # From here on, no run may use the grant, even if we are interrupted.
+                state.save_grant(state.grant.refused("the grant was revoked with token-revoke"))
+            grant_id, keys = state.grant_id, state.keys
+            others = {*state.grant.jobs, *state.evidence.more_stores} - {job.layout.store_name}
+
+        self.stores += [job.layout.leaf] if job.layout.leaf.exists() else []
+        with as_storage_error():
+            for earlier_id in _earlier_grants(job, grant_id, keys):
+                try:
+                    self._revoke_stored(earlier_id, keys)
+                except TokenError as error:
+                    error.args = (f"the job's earlier grant {earlier_id} is left: {error.reason}",)
+                    self.failures.append(error)
+            self._erase_stores(sorted(others), grant_id, keys)
+        with locked_state(job, rescues=False) as state:
+            state.store.erase()
+            state.grant_file.erase()
+            state.history_file.erase()
+            state.grant_file.lock_path.unlink()
+            state.history_file.lock_path.unlink()
+
+    def revoke_unused(self, grant_id: str) -> None:
+        """Revoke a grant that `token-status` lists as unused, with this job's client and key."""
+        job = self._job
+        with as_storage_error():
+            survey = Survey([job.path], templates=[job.path])
+            unused = {grant.grant_id: grant for grant in survey.unused_grants()}
+            if grant_id not in unused:
+                raise BadConfiguration(
+                    "--grant: is not among the unused grants that token-status lists for this "
+                    "job; if the grant's last job still exists, name that one"
+                )
+            prepare_directories(job.layout)
+            keys = state_keys(job.layout.state_directory, job.master_keys.keys, create=False)
+            self._revoke_stored(grant_id, keys, is_named=True)
+            self._erase_stores(unused[grant_id].store_names, grant_id, keys)
+
+    def _revoke_current(self, state: JobState) -> None:
+        if state.problem:
             raise state.problem
-        count = 0 if local else _revoke_current(state)
-        if not state.problem:
-            # From here on, no run may use the grant, even if we are interrupted.
-            state.save_grant(state.grant.refused("the grant was revoked with token-revoke"))
-        grant_id, keys = state.grant_id, state.keys
-        others = sorted({*state.grant.jobs, *state.evidence.more_stores} - {job.layout.store_name})
+        self._check_issuer(state.grant, is_in_doubt=state.is_issuer_in_doubt)
+        replies = [saved.reply for saved in state.history.replies]
+        tokens = self._tokens_of(state.grant, replies)
+        if not tokens and state.evidence.published:
+            raise BadConfiguration(
+                "not revoked: the state lacks the published token; restore it, or revoke the "
+                "grant at the provider and then use --local"
+            )
+        self._send(tokens, is_refused=partial(_is_refused, state))
 
-    with attributed_to(job_file), as_storage_error():
-        for earlier_id in _earlier_grants(job, grant_id, keys):
-            count += _revoke_stored(job, earlier_id, keys, local)
-        layouts = [job.layout.of_store(name) for name in others]
-        stores = [each.leaf for each in layouts if _erase_other_store(job, each, grant_id, keys)]
-    with locked_state(job, rescues=False) as state:
-        state.store.erase()
-        state.grant_file.erase()
-        state.history_file.erase()
-        state.grant_file.lock_path.unlink()
-        state.history_file.lock_path.unlink()
-    holds_token = bool(job.request.refresh_token or job.request.code)
-    return Revoked(count, [job.layout.leaf, *stores], holds_token)
+    def _revoke_stored(self, grant_id: str, keys: StateKeys, *, is_named: bool = False) -> None:
+        job = self._job
+        file = grant_file(job.layout, grant_id, keys)
+        with locked(file.lock_path, job.lock_timeout_s):
+            file.recover()
+            grant = file.load()
+            # With `local`, the operator speaks for this job's provider and for a grant they name.
+            if grant and (not self._local or (is_from_elsewhere(job, grant) and not is_named)):
+                grant = migration.unused_with_issuer(job, keys, grant_id, grant)
+                self._check_issuer(grant, is_in_doubt=True)
+                was_refused = bool(grant.refusal)
+                self._send(self._tokens_of(grant, []), is_refused=lambda: was_refused)
+            file.erase()
+            file.lock_path.unlink()
 
+    def _check_issuer(self, grant: Grant, *, is_in_doubt: bool) -> None:
+        """Even the client must match, as RFC 7009 answers 200 for a token that it does not know."""
+        issuer, origin = grant.issuer, self._job.origin
+        if issuer is None and is_in_doubt and not self._force:
+            raise BadConfiguration(
+                "not revoked: an earlier release stored the grant without its provider; "
+                f"if it is from {origin} and for this job's client, add --force"
+            )
+        if issuer and issuer not in self._job.issuers:
+            other = "another token URL or client of " if issuer.origin == origin else ""
+            raise BadConfiguration(
+                f"not revoked: the grant is from {other}{issuer.origin}, so it is not sent with "
+                "this job; use a job or template with the grant's own ms.source.uri and client"
+            )
 
-def revoke_unused(job_file: Path, grant_id: str, *, local: bool) -> Revoked:
-    """Revoke a grant that `token-status` lists as unused, with this job's client and key."""
-    with attributed_to(job_file), as_storage_error():
-        job = load_job(job_file)
-        _check_endpoint(job, local)
-        unused = {grant.grant_id: grant for grant in Survey([job_file]).unused_grants()}
-        if grant_id not in unused:
-            raise BadConfiguration("--grant: is not among the unused grants of token-status")
-        prepare_directories(job.layout)
-        keys = state_keys(job.layout.state_directory, job.master_keys.keys, create=False)
-        layouts = [job.layout.of_store(name) for name in unused[grant_id].store_names]
-        count = _revoke_stored(job, grant_id, keys, local)
-        stores = [each.leaf for each in layouts if _erase_other_store(job, each, grant_id, keys)]
-        return Revoked(count, stores)
+    def _tokens_of(self, grant: Grant, replies: list[HttpReply]) -> dict[str, str]:
+        """Map each token that must be revoked to its kind."""
+        if tokens := list(filter(None, [grant.refresh_token, grant.fallback_token])):
+            return dict.fromkeys(tokens, "refresh_token")
+        # With no refresh token, the newest access token is all there is to revoke.
+        if grant.only_reply:
+            return {self._job.reply_rules.accept(grant.only_reply).token.secret: "access_token"}
+        for reply in replies:
+            with suppress(TokenError):
+                return {self._job.reply_rules.accept(reply).token.secret: "access_token"}
+        return {}
 
+    def _send(self, tokens: dict[str, str], *, is_refused: Callable[[], bool]) -> None:
+        for token, kind in tokens.items():
+            if revoke_token(self._job, token, kind, is_refused=is_refused):
+                self.revoked += 1
+            else:
+                self.already_ended += 1
 
-def _check_endpoint(job: Job, local: bool) -> None:
-    if not (local or job.endpoints.revocation_uri):
-        raise BadConfiguration(
-            "sluicegate.revocation.uri: is required; if the provider has no such endpoint, "
-            "revoke the grant in its own way, and erase it here with --local"
-        )
-
-
-def _revoke_current(state: JobState) -> int:
-    if count := _revoke_grant(state.job, state.grant):
-        return count
-    # With no refresh token, the access token is all there is to revoke.
-    for saved in state.history.replies:
-        with suppress(TokenError):
-            token = state.job.reply_rules.accept(saved.reply).token.secret
-            break
-    else:
-        return 0
-    _revoke_token(state.job, token, "access_token")
-    return 1
-
-
-def _revoke_grant(job: Job, grant: Grant) -> int:
-    tokens = [token for token in (grant.refresh_token, grant.fallback_token) if token]
-    for token in tokens:
-        _revoke_token(job, token, "refresh_token")
-    return len(tokens)
+    def _erase_stores(self, names: Iterable[str], grant_id: str, keys: StateKeys) -> None:
+        for layout in map(self._job.layout.of_store, names):
+            if _erase_other_store(self._job, layout, grant_id, keys):
+                self.stores.append(layout.leaf)
 
 
-def _revoke_token(job: Job, token: str, kind: str) -> None:
-    request = job.request.revocation(job.endpoints.revocation_uri, token, kind)
-    reply = send(request, job.timeouts)
-    reported = provider_error_in(job.reply_rules.parse(reply)[0])
-    if reply.status < 300 and reported is None:
-        return
-    failure = refusal(reply, reported, request.secrets)
-    # RFC 7009 asks for 200 if the token is already dead, but some providers say invalid_token.
-    is_dead = isinstance(failure, AuthoriseAgain) and reported and reported.code != "access_denied"
-    if not is_dead:
-        reason = failure.reason.replace("ms.source.uri", "sluicegate.revocation.uri")
-        failure.args = (f"not revoked: {reason}",)
-        raise failure
+def _is_refused(state: JobState) -> bool:
+    """Try the job's refresh token. If it works, its successor is saved as in any run."""
+    if state.job.request.needs_grant and state.grant.refresh_token and not standing_refusal(state):
+        with suppress(AuthoriseAgain):
+            Refresh(state, RefreshOptions(force=True)).with_request(RunControl())
+    return bool(standing_refusal(state))
 
 
 def _earlier_grants(job: Job, current_id: str, keys: StateKeys) -> list[str]:
@@ -142,17 +179,6 @@ def _earlier_grants(job: Job, current_id: str, keys: StateKeys) -> list[str]:
             if grant and grant_id != current_id and grant.jobs == only_this_job:
                 found.append(grant_id)
     return found
-
-
-def _revoke_stored(job: Job, grant_id: str, keys: StateKeys, local: bool) -> int:
-    file, count = grant_file(job.layout, grant_id, keys), 0
-    with locked(file.lock_path, job.lock_timeout_s):
-        file.recover()
-        if not local and (grant := file.load()):
-            count = _revoke_grant(job, grant)
-        file.erase()
-        file.lock_path.unlink()
-    return count
 
 
 def _erase_other_store(job: Job, layout: Layout, grant_id: str, keys: StateKeys) -> bool:

@@ -9,12 +9,14 @@ from msgspec.structs import replace
 
 from app.tokens.errors import BadConfiguration, as_storage_error, attributed_to
 from app.tokens.files import locked
+from app.tokens.grants import migration
 from app.tokens.grants.evidence import Evidence
 from app.tokens.grants.ownership import check_owner, job_name
 from app.tokens.grants.recovery import choose_grant_id, newest_copy
 from app.tokens.job import Job, load_job
+from app.tokens.oauth.transport import HttpReply
 from app.tokens.store.grant import Grant, digest, grant_file
-from app.tokens.store.history import History, history_file
+from app.tokens.store.history import History, SavedReply, history_file
 from app.tokens.store.index import StoreIndex
 from app.tokens.store.published import (
     Details,
@@ -54,6 +56,8 @@ class JobState:
         self.grant_id = choose_grant_id(self.evidence)
         self.grant_file = grant_file(job.layout, self.grant_id, self.keys)
         self.grant = Grant("")
+        # This is true of a grant from an earlier release, if its job has changed since.
+        self.is_issuer_in_doubt = False
         self._saved_grant: Grant | None = None
         self._grant_is_unreadable = False
 
@@ -83,6 +87,11 @@ class JobState:
         """This changes with anything that could change the published file."""
         return self.history.fingerprint(self.job.settings, self.job.master_keys.keys[:1])
 
+    @property
+    def only_reply(self) -> HttpReply | None:
+        """This is set if the job lives on one access token, which it cannot renew."""
+        return self.grant.only_reply if self.job.request.needs_grant else None
+
     def load_grant(self) -> None:
         if self._writable:
             self.grant_file.recover()
@@ -105,8 +114,14 @@ class JobState:
             self.grant = replace(
                 known, serial=max(known.serial, self.evidence.provenance.details.serial)
             )
+        self.grant, self.is_issuer_in_doubt = migration.with_issuer(
+            self.evidence, self.grant_id, self.grant
+        )
+        # No request can replace such a reply, so a history that has lost it gets it back.
+        if self.only_reply and all(self.only_reply != each.reply for each in self.history.replies):
+            self.history.pending = SavedReply(self.only_reply, "", None, self.grant.serial)
         is_enrolled = self.job.request.refresh_token == ""
-        if self.unreadable_history and is_enrolled and not self.grant.refresh_token:
+        if self.unreadable_history and is_enrolled and not self.grant.holds_token:
             self.problem = self.problem or BadConfiguration(
                 f"{self.unreadable_history}; it may hold the refresh token, so restore its key"
             )
@@ -179,6 +194,7 @@ class JobState:
             tuple(sorted(grant.jobs.keys() - {layout.store_name})),
             expires_at_epoch_s,
             adopted=grant.adopted,
+            issuer=grant.issuer,
         )
         return Provenance(self.grant_id, layout.state_id if lives_in_state else "", details)
 

@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -20,13 +20,19 @@ from app.tokens.files import decode_path
 from app.tokens.grants import migration
 from app.tokens.grants.ownership import job_name
 from app.tokens.grants.publishing import token_in
-from app.tokens.grants.refresh import standing_refusal
+from app.tokens.grants.standing import (
+    check_usable,
+    has_expired_for_good,
+    missing_scopes,
+    standing_refusal,
+)
 from app.tokens.grants.state import JobState, read_state
-from app.tokens.job import Job, load_jobs
+from app.tokens.job import Job, load_job, load_jobs
+from app.tokens.oauth.access_token import AccessToken
 from app.tokens.store.grant import grant_file, grant_ids
 from app.tokens.store.history import Attempt
 from app.tokens.store.layout import Layout
-from app.tokens.store.statefile import StateKeys, UnreadableState
+from app.tokens.store.statefile import StateKeys, UnreadableState, state_keys
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,9 @@ class JobStatus:
     attempt: Attempt | None = None
     # This is a fault that the next run will meet without asking the provider.
     error: TokenError | None = None
+    grant_expires_at_epoch_s: float | None = None
+    account: str = ""
+    missing_scopes: Sequence[str] = ()
 
     @property
     def exit_code(self) -> int:
@@ -64,17 +73,26 @@ class UnusedGrant:
     changed_at_epoch_s: float
     last_job_files: tuple[Path, ...]
     store_names: tuple[str, ...]
+    provider: str
+    account: str
 
 
 class Survey:
     """The status of some jobs, and of the state directories that they use."""
 
-    def __init__(self, job_files: list[Path]) -> None:
+    def __init__(self, job_files: list[Path], templates: Iterable[Path] = ()) -> None:
+        """A template names its state directory and its key even when its last job has gone."""
         self._used: set[Path] = set()
         self._understood: set[str] = set()
         self._histories: set[Path] = set()
         self._directories: dict[tuple[Path, tuple[str, ...]], tuple[Layout, StateKeys]] = {}
         self.jobs = [self._status(path, job) for path, job in load_jobs(job_files)]
+        for path in templates:
+            with suppress(TokenError, OSError):
+                job = load_job(path, as_template=True)
+                directory = job.layout.state_directory
+                keys = state_keys(directory, job.master_keys.keys, create=False)
+                self._directories.setdefault((directory, keys.keys), (job.layout, keys))
 
     def _status(self, path: Path, job: Job | TokenError) -> JobStatus:
         if isinstance(job, TokenError):
@@ -107,7 +125,7 @@ class Survey:
             file, grant = grant_file(layout, grant_id, keys), None
             with suppress(UnreadableState):
                 grant = None if file.path in self._used else file.load()
-            if grant is None or not grant.refresh_token:
+            if grant is None or not grant.holds_token:
                 continue
             names = [name for name in grant.jobs.values() if name]
             if any(map(self._is_other_job, names)):
@@ -119,7 +137,16 @@ class Survey:
             if names or not has_other_jobs:
                 changed_at = grant.serial / 1000 or file.path.stat().st_mtime
                 paths = tuple(map(decode_path, names))
-                yield UnusedGrant(grant_id, file.path, changed_at, paths, tuple(grant.jobs))
+                provider = grant.issuer.origin if grant.issuer else ""
+                yield UnusedGrant(
+                    grant_id,
+                    file.path,
+                    changed_at,
+                    paths,
+                    tuple(grant.jobs),
+                    provider,
+                    grant.account,
+                )
 
     def _is_other_job(self, name: str) -> bool:
         return name not in self._understood and os.path.exists(decode_path(name))
@@ -133,16 +160,31 @@ def _job_status(state: JobState) -> JobStatus:
         raise BadConfiguration(str(state.unreadable_history))
     if state.is_new:
         job.master_keys.refuse_guessable()
-    error = None
-    token, expires_at = _token_state(state)
+    error: TokenError | None = None
+    condition, token = _token_state(state)
     if refusal := standing_refusal(state):
-        token, expires_at, error = "refused", None, AuthoriseAgain(refusal)
-    elif job.request.refresh_token == "" and not state.grant.refresh_token:
-        error = AuthoriseAgain("no refresh token is stored")
-    return JobStatus(job.path, token, job.layout.leaf, expires_at, attempt, error)
+        condition, token, error = "refused", None, AuthoriseAgain(refusal)
+    elif has_expired_for_good(state):
+        condition, error = "expired", AuthoriseAgain("the token came with no refresh token")
+    else:
+        try:
+            check_usable(state)
+        except TokenError as fault:
+            error = fault
+    return JobStatus(
+        job.path,
+        condition,
+        job.layout.leaf,
+        token.expires_at_epoch_s if token else None,
+        attempt,
+        error,
+        token.grant_expires_at_epoch_s if token else None,
+        state.grant.account,
+        missing_scopes(job, state.grant),
+    )
 
 
-def _token_state(state: JobState) -> tuple[str, float | None]:
+def _token_state(state: JobState) -> tuple[str, AccessToken | None]:
     published = state.history.published
     if published is None or not state.job.layout.leaf.exists():
         return "missing", None
@@ -151,5 +193,5 @@ def _token_state(state: JobState) -> tuple[str, float | None]:
         return "outdated", None
     expires_at = issued.token.expires_at_epoch_s
     if expires_at is None:
-        return "unknown expiry", None
-    return "valid" if time.time() < expires_at else "expired", expires_at
+        return "unknown expiry", issued.token
+    return "valid" if time.time() < expires_at else "expired", issued.token

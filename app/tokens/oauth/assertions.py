@@ -22,8 +22,8 @@ JWT_BEARER = "urn:ietf:params:oauth:grant-type:jwt-bearer"
 
 _KEY = "sluicegate.jwt.key.loc"
 _MAX_KEY_FILE_CHARACTERS = 64 * 1024
-# Several providers refuse an assertion that is valid for more than five minutes.
-_LIFETIME_S = 240
+# Box refuses an assertion that is valid for more than a minute by its own clock.
+_LIFETIME_S = 45
 _BY_CURVE = {"secp256r1": "ES256", "secp384r1": "ES384", "secp521r1": "ES512"}
 
 
@@ -47,12 +47,13 @@ class Signer:
     client: Assertion | None = None
     grant: Assertion | None = None
 
-    def client_fields(self) -> dict[str, str]:
+    def client_fields(self, audience: str = "") -> dict[str, str]:
         if self.client is None:
             return {}
+        client = msgspec.structs.replace(self.client, audience=audience or self.client.audience)
         return {
             "client_assertion_type": JWTBearerClientAssertion.CLIENT_ASSERTION_TYPE,
-            "client_assertion": self._sign(private_key_jwt_sign, self.client),
+            "client_assertion": self._sign(private_key_jwt_sign, client),
         }
 
     def grant_fields(self) -> dict[str, str]:

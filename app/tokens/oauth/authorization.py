@@ -19,7 +19,7 @@ from app.tokens.errors import AuthoriseAgain, BadConfiguration, TryLater
 from app.tokens.oauth.request import is_loopback
 from app.tokens.redaction import redact
 
-_PAGE = b"Sluicegate has received the provider's answer. You can close this window.\n"
+_PAGE = b"Sluicegate has the provider's answer, and shows the result in its terminal.\n"
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,11 +32,11 @@ class Login:
     code_verifier: str = field(repr=False)
 
     def is_answered_by(self, redirected_to: str) -> bool:
-        return _query(redirected_to).get("state") == self.state
+        return query_of(redirected_to).get("state") == self.state
 
     def code_in(self, redirected_to: str) -> str:
-        query = _query(redirected_to)
-        if "error" in query:
+        query = query_of(redirected_to)
+        if query.get("error"):
             said = redact(f"{query['error']} {query.get('error_description', '')}", [])
             raise AuthoriseAgain(f"the provider did not authorise the client: {said}")
         try:
@@ -58,8 +58,8 @@ def start_login(authorization_uri: str, client_id: str, scope: str, redirect_uri
     return Login(url, redirect_uri, state, code_verifier)
 
 
-def _query(url: str) -> dict[str, str]:
-    return dict(parse_qsl(url.partition("#")[0].partition("?")[2]))
+def query_of(url: str) -> dict[str, str]:
+    return dict(parse_qsl(url.partition("#")[0].partition("?")[2], keep_blank_values=True))
 
 
 def can_listen_on(redirect_uri: str) -> bool:

@@ -1,4 +1,4 @@
-"""The provider's other endpoints, which only `token-authorize` and `token-revoke` use."""
+"""The provider's addresses, other than its present token endpoint."""
 
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -14,6 +14,7 @@ class Endpoints:
     redirect_uri: str
     scope: str
     revocation_uri: str
+    earlier_token_uri: str
 
 
 def load_endpoints(properties: Properties) -> Endpoints:
@@ -36,4 +37,5 @@ def load_endpoints(properties: Properties) -> Endpoints:
         redirect_uri,
         properties.text("sluicegate.authorization.scope"),
         url("sluicegate.revocation.uri"),
+        url("sluicegate.earlier.source.uri"),
     )

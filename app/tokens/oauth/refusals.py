@@ -7,7 +7,7 @@ from datetime import UTC
 from email.utils import parsedate_to_datetime
 from typing import Any
 
-from app.tokens.documents import as_text, at_path, is_scalar
+from app.tokens.documents import first_text
 from app.tokens.errors import AuthoriseAgain, BadConfiguration, TokenError, TransientFailure
 from app.tokens.oauth.transport import HttpReply
 from app.tokens.redaction import redact
@@ -78,16 +78,18 @@ def provider_error_in(document: Any) -> ProviderError | None:
     """Find the error that a body reports, whatever the HTTP status was."""
     if not isinstance(document, dict):
         return None
-    description = _first(
+    description = first_text(
         document, "error_description", "errors.0.message", "error.message", "message", "reason"
     )
     # Strava's message is only "Bad Request". The cause is in these two members.
-    if field := _first(document, "errors.0.field"):
-        description = f"{description}: {field} {_first(document, 'errors.0.code')}"
-    code = _first(document, "error", "errors.0.errorType", "errorType", "error.type", "error.code")
-    wait = _first(document, "body.wait_seconds", "retry_after")
+    if field := first_text(document, "errors.0.field"):
+        description = f"{description}: {field} {first_text(document, 'errors.0.code')}"
+    code = first_text(
+        document, "error", "errors.0.errorType", "errorType", "error.type", "error.code"
+    )
+    wait = first_text(document, "body.wait_seconds", "retry_after")
     wait_s = float(wait) if re.fullmatch(r"[0-9]{1,12}(\.[0-9]+)?", wait) else None
-    status = _first(document, "status")
+    status = first_text(document, "status")
     failed = re.fullmatch("[0-9]{1,5}", status) and status not in _SUCCESS_IN_BODY
     if failed and code not in _KNOWN_CODES:
         return ProviderError(f"status {status}", description or code, wait_s)
@@ -133,11 +135,6 @@ def refusal(reply: HttpReply, reported: ProviderError | None, secrets: Iterable[
         )
     kind = ClientRefused if code in _CLIENT_REFUSED or reply.status == 401 else BadConfiguration
     return kind(f"{said}; check ms.source.uri, ms.parameters and ms.authentication")
-
-
-def _first(document: Any, *paths: str) -> str:
-    values = (at_path(document, path) for path in paths)
-    return next((as_text(value) for value in values if value and is_scalar(value)), "")
 
 
 def _retry_after_s(reply: HttpReply) -> float | None:

@@ -107,10 +107,10 @@ class RequestTemplate:
             return self
         return self.with_fields(self.signer.grant_fields() | self.signer.client_fields())
 
-    def revocation(self, uri: str, token: str, kind: str) -> Request:
+    def revocation(self, uri: str, token: str, kind: str, audience: str) -> Request:
         """Build an RFC 7009 request, in which the client proves itself as it does for tokens."""
         client = {name: self.field(name) for name in ("client_id", "client_secret")}
-        client |= self.signer.client_fields() if self.signer else {}
+        client |= self.signer.client_fields(audience) if self.signer else {}
         fields = _form({name: value for name, value in client.items() if value})
         usual = self.build()
         body, headers = prepare_revoke_token_request(

@@ -11,6 +11,9 @@ import time
 import msgspec
 from msgspec.structs import replace
 
+from app.tokens.oauth.consent import Consent
+from app.tokens.oauth.issuer import Issuer
+from app.tokens.oauth.transport import HttpReply
 from app.tokens.store.layout import Layout
 from app.tokens.store.statefile import StateFile, StateKeys
 
@@ -46,6 +49,13 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     refusal: str = ""
     # This maps each store that the grant has fed to its job file.
     jobs: dict[str, str] = {}
+    # This is None until a provider has answered, and in the state of versions 0.1 and 0.2.
+    issuer: Issuer | None = None
+    # These two are as the provider named them, if it has.
+    account: str = ""
+    scopes: tuple[str, ...] | None = None
+    # If a login gave no refresh token, its reply is all there is of the grant.
+    only_reply: HttpReply | None = None
 
     def __repr__(self) -> str:
         return f"<Grant {self.serial}>"
@@ -53,6 +63,15 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     @property
     def token_digest(self) -> str:
         return digest(self.refresh_token) if self.refresh_token else ""
+
+    @property
+    def holds_token(self) -> bool:
+        return bool(self.refresh_token or self.only_reply)
+
+    def issued_by(self, issuer: Issuer, consent: Consent) -> "Grant":
+        """Note what a reply says. A later reply often leaves out the account and the scopes."""
+        scopes = self.scopes if consent.scopes is None else consent.scopes
+        return replace(self, issuer=issuer, account=self.account or consent.account, scopes=scopes)
 
     def has_replaced(self, token: str) -> bool:
         known = (*self.spent, *self.adopted)
@@ -80,7 +99,9 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     def overtaken_by(self, token: str, serial: int | None = None) -> "Grant":
         """Return the grant with a token that came from elsewhere than our last reply."""
         grant = self.followed_by(token, serial)
-        return replace(grant, min_reply_serial=grant.serial)
+        return replace(
+            grant, min_reply_serial=grant.serial, account="", scopes=None, only_reply=None
+        )
 
     def with_undated(self, token: str, *, likely_newer: bool, fallback: str | None) -> "Grant":
         """Take in a token whose age is uncertain, and lose neither it nor `fallback`."""

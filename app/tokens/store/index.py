@@ -10,6 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from app.tokens.errors import BadConfiguration
+from app.tokens.store.grant import Grant
 from app.tokens.store.history import History
 from app.tokens.store.layout import Layout
 from app.tokens.store.statefile import StateFile, StateKeys, UnreadableState
@@ -41,6 +42,12 @@ class StoreIndex:
 
 
 def _in_histories(layout: Layout, keys: StateKeys) -> Iterator[tuple[str, str]]:
+    for history, grant in grants_in_histories(layout, keys):
+        yield from ((history.grant_id, name) for name in grant.jobs)
+
+
+def grants_in_histories(layout: Layout, keys: StateKeys) -> Iterator[tuple[History, Grant]]:
+    """Yield each history of the state directory that we can read, with its copy of its grant."""
     salts = {keys.salt}
     for path in layout.stores.glob("[!.]*.json"):
         file = StateFile(path, History, keys)
@@ -49,7 +56,7 @@ def _in_histories(layout: Layout, keys: StateKeys) -> Iterator[tuple[str, str]]:
             if len(salts) < _MAX_SALTS:
                 salts.add(salt)
             if salt in salts and (history := file.load()) and history.grant:
-                yield from ((history.grant_id, name) for name in history.grant.jobs)
+                yield history, history.grant
 
 
 def _in_headers(layout: Layout) -> Iterator[tuple[str, str]]:

@@ -25,6 +25,7 @@ from app.tokens.files import (
     sync_directory,
     write_durably,
 )
+from app.tokens.oauth.issuer import Issuer
 from app.tokens.store.layout import Layout
 
 DEFAULT_FILE_NAME = "token.avro"
@@ -48,6 +49,7 @@ class Details(msgspec.Struct, frozen=True, omit_defaults=True):
     refused: bool = False
     # These are the digests of tokens taken from DIL's files, in case one of those comes back.
     adopted: tuple[str, ...] = ()
+    issuer: Issuer | None = None
 
 
 class Provenance(msgspec.Struct, frozen=True):
