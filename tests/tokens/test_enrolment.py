@@ -270,6 +270,38 @@ def test_a_refused_login_is_revoked_with_its_account_and_not_before(
     assert revoked(provider) == ["refresh-ben-1", "refresh-ana-1", "refresh-again-1"]
 
 
+def test_withdrawal_spares_an_earlier_grant_whose_account_is_now_another_jobs(
+    home, provider, participant, paste, logins
+):
+    logins()
+    ana, ben = participant(), participant("ben")
+    for job, name in ((ben, "again"), (ben, "ben"), (ana, "ana")):
+        assert paste(job, f"code=refresh-{name}-0&state=s", "--force").exit_code == 0
+    assert f"now that of {ana}" in home.run("token-revoke", ben).stderr
+    assert revoked(provider) == ["refresh-ben-1"]
+
+
+def test_every_refused_login_is_kept(home, accounts, participant, paste, logins):
+    logins()
+    accounts.live["third"] = 0
+    paste(ana := participant(), "code=refresh-ana-0&state=s")
+    for name in ("again", "third"):
+        assert paste(participant("ben"), f"code=refresh-{name}-0&state=s").exit_code != 0
+    assert "revoked 3 tokens" in home.run("token-revoke", ana).stdout
+
+
+def test_a_login_is_kept_if_the_job_was_enrolled_while_it_waited(home, provider, participant):
+    with start_flask("token-authorize", "--paste", job := participant(), stdin=-1) as run:
+        state = dict(parse_qsl(urlsplit(run.stdout.readline().strip()).query))["state"]
+        enrol(home, job)
+        _, said = run.communicate(f"/callback?code=refresh-ben-0&state={state}\n", timeout=120)
+    assert (run.returncode, "meanwhile" in said) == (BAD_CONFIGURATION, True)
+    assert home.record("ana")["access_token"] == "access-ana-1"
+    [unused] = home.status(job, "--unused")
+    home.run("token-revoke", job, "--grant", unused["grant"])
+    assert revoked(provider) == ["refresh-ben-1"]
+
+
 def test_one_id_at_two_providers_is_two_accounts(home, elsewhere, participant, logins):
     logins()
     enrol(home, participant())

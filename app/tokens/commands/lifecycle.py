@@ -62,7 +62,6 @@ class _Terminal:
 )
 def authorize(job_file: Path, force: bool, paste: bool, timeout: int) -> None:
     """Get a job's first refresh token by a login in a browser."""
-
     with running(job_file):
         from app.tokens.grants import enrolment
 

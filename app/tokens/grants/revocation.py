@@ -9,7 +9,7 @@ from app.tokens.errors import AuthoriseAgain, BadConfiguration, TokenError, as_s
 from app.tokens.files import locked
 from app.tokens.grants import migration
 from app.tokens.grants.exchange import RunControl
-from app.tokens.grants.ownership import job_name
+from app.tokens.grants.ownership import job_name, other_job_with_account
 from app.tokens.grants.refresh import Refresh, RefreshOptions
 from app.tokens.grants.revocation_request import revoke_token
 from app.tokens.grants.standing import is_from_elsewhere, standing_refusal
@@ -62,7 +62,8 @@ class Revocation:
             grant_id, keys = state.grant_id, state.keys
             others = {*state.grant.jobs, *state.evidence.more_stores} - {job.layout.store_name}
 
-        self.stores += [job.layout.leaf] if job.layout.leaf.exists() else []
+        if job.layout.leaf.exists():
+            self.stores.append(job.layout.leaf)
         with as_storage_error():
             for earlier_id in _earlier_grants(job, grant_id, keys):
                 try:
@@ -113,12 +114,16 @@ class Revocation:
         with locked(file.lock_path, job.lock_timeout_s):
             file.recover()
             grant = file.load()
-            # With `local`, the operator speaks for this job's provider and for a grant they name.
+            # `local` covers a grant that the operator names, and earlier ones from this provider.
             if grant and (not self._local or (is_from_elsewhere(job, grant) and not is_named)):
                 grant = migration.unused_with_issuer(job, keys, grant_id, grant)
                 self._check_issuer(grant, is_in_doubt=True)
-                was_refused = bool(grant.refusal)
-                self._send(self._tokens_of(grant, []), is_refused=lambda: was_refused)
+                if not is_named and (other := other_job_with_account(job, keys, "", grant.account)):
+                    raise BadConfiguration(
+                        f"its account is now that of {other[0]}, whose grant could end with it; "
+                        "revoke it with --grant after that job's"
+                    )
+                self._send(self._tokens_of(grant, []), is_refused=partial(bool, grant.refusal))
             file.erase()
             file.lock_path.unlink()
 
