@@ -148,7 +148,7 @@ class Properties:
     def _check_for_comment(self, key: str, used_by: str) -> None:
         """A `#` after a value is part of it. Only in a credential is that likely to be meant."""
         entry = self._entries[key]
-        if not re.search(r"\s#", _JSON_STRING.sub("", entry.value)):
+        if "#" not in entry.value or not re.search(r"\s#", _JSON_STRING.sub("", entry.value)):
             return
         problem = f"the # on {entry.place} starts no comment; give a comment its own line"
         if used_by not in _MAY_HOLD_CREDENTIALS:

@@ -175,7 +175,7 @@ def _refresh_expiry(document: Any, sent_at: float) -> float | None:
         for name, value in source.items()
         if (match := _REFRESH_EXPIRY.fullmatch(fold(name)))
     }
-    expires_at = _stated_expiry(stated, sent_at)
+    expires_at = _stated_expiry(stated, sent_at) if stated else None
     # Keycloak gives a life of 0 to a refresh token that never expires.
     return (
         min(expires_at, sent_at + MAX_LIFETIME_S) if expires_at and expires_at > sent_at else None
