@@ -233,6 +233,20 @@ def test_an_imported_token_of_another_jobs_account_is_refused(home, participant,
     assert not (home.root / "ben").exists()
 
 
+def test_a_token_imported_in_an_outage_has_its_account_checked_at_its_first_use(
+    home, provider, participant, logins
+):
+    logins()
+    enrol(home, ana := participant())
+    provider.answers(Answer(b"", 502))
+    assert "the token is saved" in enrol(home, ben := participant("ben"), "again").stderr
+    logins()
+    for _ in range(2):
+        assert f"belongs to {ana}" in home.fails(AUTHORISE_AGAIN, ben)
+    assert not (home.root / "ben").exists()
+    assert "revoked 2 tokens" in home.run("token-revoke", ana).stdout
+
+
 def test_two_enrolments_of_one_account_at_once_give_it_to_one_job(home, participant, logins):
     logins()
     jobs = {"ana": participant(), "again": participant("ben")}

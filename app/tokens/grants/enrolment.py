@@ -18,14 +18,14 @@ from app.tokens.errors import (
     as_config_error,
     attributed_to,
 )
-from app.tokens.files import decode_path, locked
+from app.tokens.files import decode_path
 from app.tokens.grants.exchange import RunControl, exchange
-from app.tokens.grants.ownership import check_owner, other_job_with_account
+from app.tokens.grants.ownership import check_owner
 from app.tokens.grants.publishing import noting_failure, publish, save_reply
 from app.tokens.grants.standing import has_expired_for_good, is_from_elsewhere, missing_scopes
 from app.tokens.grants.state import JobState, locked_state
 from app.tokens.grants.throttle import Throttle
-from app.tokens.grants.unused import keep_spare, keep_unused
+from app.tokens.grants.unused import claiming_account, keep_unused
 from app.tokens.job import load_job
 from app.tokens.oauth.access_token import AccessToken
 from app.tokens.oauth.authorization import Login, can_listen_on, listening, query_of, start_login
@@ -35,6 +35,7 @@ from app.tokens.oauth.transport import HttpReply
 from app.tokens.store.grant import Grant, digest, grant_ids
 from app.tokens.store.index import StoreIndex
 
+_NO_ACCOUNT = "the provider names no account, so check with the participant whose it is"
 _NO_REFRESH_TOKEN = (
     "the provider gave no refresh token, as many do without the scope offline_access, and Google "
     "without access_type=offline and prompt=consent"
@@ -122,7 +123,7 @@ def import_token(
             return enrolment.run(request.for_refresh() if request.code else request)
         except TokenError as error:
             if not (enrolment.has_reply or isinstance(error, AuthoriseAgain)):
-                state.save_grant(_begin(state, token))
+                state.save_grant(replace(_begin(state, token), is_untried=True))
                 state.history.attempt = None
                 state.save_history(fed_by_grant=True)
                 error.args = (f"the token is saved, but has not been used yet: {error.reason}",)
@@ -169,10 +170,9 @@ class _Enrolment:
             grant = replace(grant.followed_by(token), only_reply=only_reply)
             return grant.issued_by(job.issuers[0], consent)
 
-        earlier = state.grant
-        # Without this lock, two enrolments of one account at once would not see each other.
-        with locked(job.layout.state_directory / "enrolment.lock", job.lock_timeout_s):
-            self._check_fits(granted(Grant(self.imported)), consent)
+        earlier, new = state.grant, granted(Grant(self.imported))
+        with claiming_account(state, new, consent):
+            self._check_may_replace(new)
             save_reply(state, reply, granted(_begin(state, self.imported)))
         self._report(consent, earlier)
 
@@ -183,21 +183,9 @@ class _Enrolment:
         scopes = also_named if consent.scopes is None else consent.scopes
         return dataclasses.replace(consent, scopes=tuple(s for s in scopes if s in also_named))
 
-    def _check_fits(self, grant: Grant, consent: Consent) -> None:
-        """If the job must not have the new grant, keep that as an unused one and raise."""
+    def _check_may_replace(self, grant: Grant) -> None:
+        """If the job must keep its present grant, save the new one as unused and raise."""
         state, earlier = self.state, self.state.grant
-        try:
-            other = other_job_with_account(state.job, state.keys, state.grant_id, grant.account)
-        except OSError:
-            keep_unused(state, grant)
-            raise
-        if other:
-            other_file, other_grant = other
-            kept = keep_spare(state, replace(grant, jobs=other_grant.jobs))
-            raise AuthoriseAgain(
-                f"not enrolled: {_account_text(consent)} belongs to {other_file}; try again in "
-                f"a private window; this login is kept as unused grant {kept}"
-            )
         if not _is_live(state):
             return
         if not self.force:
@@ -216,7 +204,8 @@ class _Enrolment:
     def _report(self, consent: Consent, earlier: Grant) -> None:
         grant, warnings = self.state.grant, self.state.warnings
         scopes = "not named" if grant.scopes is None else " ".join(grant.scopes) or "none"
-        self.operator.tell(f"{_account_text(consent)}; scopes: {scopes}")
+        account = f"account {consent}" if consent.account else _NO_ACCOUNT
+        self.operator.tell(f"{account}; scopes: {scopes}")
         if earlier.account not in ("", grant.account) and grant.account:
             warnings.append(f"the job's earlier grant was for another account, {earlier.account}")
         if missing := missing_scopes(self.state.job, grant):
@@ -225,12 +214,6 @@ class _Enrolment:
             )
         if grant.only_reply:
             warnings.append(f"the grant ends when this token expires: {_NO_REFRESH_TOKEN}")
-
-
-def _account_text(consent: Consent) -> str:
-    if not consent.account:
-        return "the provider names no account, so check with the participant whose it is"
-    return f"account {consent.account}" + (f" ({consent.name})" if consent.name else "")
 
 
 def _is_live(state: JobState) -> bool:

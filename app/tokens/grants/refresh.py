@@ -6,6 +6,7 @@ after either save leaves the next one what it needs.
 """
 
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal, NoReturn
@@ -38,7 +39,7 @@ from app.tokens.grants.standing import (
 )
 from app.tokens.grants.state import JobState, locked_state
 from app.tokens.grants.throttle import Throttle
-from app.tokens.grants.unused import keep_unused, take_spare
+from app.tokens.grants.unused import claiming_account, keep_unused, take_spare
 from app.tokens.job import load_job
 from app.tokens.oauth.access_token import AccessToken
 from app.tokens.oauth.reply import TokenReply
@@ -237,11 +238,14 @@ class Refresh:
         successor = job.reply_rules.refresh_token_in(reply)
         succeeded = job.reply_rules.reports_success(reply)
         if successor or succeeded:
+            is_untried, consent = grant.is_untried, job.consent_in(reply)
             grant = grant.followed_by(successor or grant.refresh_token)
+            grant = grant.issued_by(job.issuers[0], consent)
             if code:
                 only_reply = None if grant.refresh_token else reply
                 grant = replace(grant, code=digest(code), only_reply=only_reply)
-            save_reply(self._state, reply, grant.issued_by(job.issuers[0], job.consent_in(reply)))
+            with claiming_account(self._state, grant, consent) if is_untried else nullcontext():
+                save_reply(self._state, reply, grant)
         elif succeeded is None:
             # A corrected job may be able to read this reply.
             save_reply(self._state, reply, None)

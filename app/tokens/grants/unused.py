@@ -1,13 +1,16 @@
 """Keeps the tokens that no job uses, so that they can still be revoked or come into use."""
 
 import secrets
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from msgspec.structs import replace
 
+from app.tokens.errors import AuthoriseAgain
 from app.tokens.files import locked
-from app.tokens.grants.ownership import job_name
+from app.tokens.grants.ownership import job_name, other_job_with_account
 from app.tokens.grants.state import JobState
+from app.tokens.oauth.consent import Consent
 from app.tokens.store.grant import Grant, digest, grant_file
 from app.tokens.store.statefile import StateFile, UnreadableState
 
@@ -20,18 +23,34 @@ def keep_unused(state: JobState, grant: Grant) -> str:
     return grant_id
 
 
-def keep_spare(state: JobState, grant: Grant) -> str:
-    """Save a second login to an account that another job has, and return its id.
+@contextmanager
+def claiming_account(state: JobState, grant: Grant, consent: Consent) -> Iterator[None]:
+    """Let the block give a new grant to the job, unless another job has its account.
 
-    At some providers a login ends the account's earlier grant, so that job may come to need it.
+    In that case the grant is saved as the other job's spare, because at some providers a login
+    ends the account's earlier grant.
     """
+    job = state.job
+    # Without this lock, two enrolments of one account at once would not see each other.
+    with locked(job.layout.state_directory / "enrolment.lock", job.lock_timeout_s):
+        try:
+            other = other_job_with_account(job, state.keys, state.grant_id, grant.account)
+        except OSError:
+            keep_unused(state, grant)
+            raise
+        if other is None:
+            yield
+            return
     file = _spare_file(state, grant.account)
-    with locked(file.lock_path, state.job.lock_timeout_s):
+    with locked(file.lock_path, job.lock_timeout_s):
         with suppress(UnreadableState):
             if earlier := file.load():
-                grant_file(state.job.layout, secrets.token_hex(16), state.keys).save(earlier)
-        file.save(grant)
-    return file.path.stem
+                grant_file(job.layout, secrets.token_hex(16), state.keys).save(earlier)
+        file.save(replace(grant, jobs=other[1].jobs))
+    raise AuthoriseAgain(
+        f"not enrolled: account {consent} belongs to {other[0]}; a browser may still be logged in "
+        f"to it, so use a private window; the new token is kept as unused grant {file.path.stem}"
+    )
 
 
 def take_spare(state: JobState) -> bool:

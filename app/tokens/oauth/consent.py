@@ -24,6 +24,9 @@ class Consent:
     # This is None if the reply names no scopes, which means that they are as they were asked for.
     scopes: tuple[str, ...] | None
 
+    def __str__(self) -> str:
+        return f"{self.account} ({self.name})" if self.name else self.account
+
 
 def consent_in(document: Any, account_field: str) -> Consent:
     objects = [item for item in walk(document) if isinstance(item, dict)]

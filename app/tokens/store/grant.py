@@ -56,6 +56,8 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
     scopes: tuple[str, ...] | None = None
     # If a login gave no refresh token, its reply is all there is of the grant.
     only_reply: HttpReply | None = None
+    # This is true of an imported token until its first reply says whose account it is for.
+    is_untried: bool = False
 
     def __repr__(self) -> str:
         return f"<Grant {self.serial}>"
@@ -94,6 +96,7 @@ class Grant(msgspec.Struct, frozen=True, omit_defaults=True):
             spent=tuple(spent[-_MAX_SPENT:]),
             fallback_token=None,
             refusal="",
+            is_untried=False,
         )
 
     def overtaken_by(self, token: str, serial: int | None = None) -> "Grant":
