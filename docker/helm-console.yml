@@ -1,5 +1,5 @@
 # Runs the console as a second release of the radar-gateway chart, named sluicegate-console, so
-# that it has the gateway's settings and Kafka login. Give it last: see docs/deployment.md.
+# that it has the gateway's settings and Kafka login. Give it last: see docs/guides/deploy.md.
 fullnameOverride: sluicegate-console
 
 # The console keeps its sessions and its copy of the activity in one process.

@@ -1,5 +1,5 @@
 # Runs Sluicegate under RADAR-base's radar-gateway chart (1.8.2). Apply kubernetes.yml first, give
-# this file before your own values, and name the image that you pushed: see docs/deployment.md.
+# this file before your own values, and name the image that you pushed: see docs/guides/deploy.md.
 # Helm does not merge lists. If your values set extraEnvVars, copy the entry below there.
 
 # Rules, providers and topics, for which the chart's gateway.yml has no place. The ConfigMap is in

@@ -1,4 +1,4 @@
-"""A block, and its record in the topic `_sluicegate_blocks`. docs/blocks.md has the format."""
+"""A block, and its record in the topic `_sluicegate_blocks`, whose format is in the manual."""
 
 import hashlib
 import math

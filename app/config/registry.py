@@ -56,7 +56,7 @@ def read_registry(section: Section, environ: Mapping[str, str]) -> RegistrySetti
             if value.text.lower() != "https":
                 raise value.error("must be https: the registry's host name is always checked")
         elif _SECURITY.search(key) and key not in _HARMLESS | UNUSED_BEARER_PROPERTIES:
-            raise value.error("cannot be honoured; docs/configuration.md lists those that can")
+            raise value.error("cannot be honoured; docs/reference/settings.md lists those that can")
         else:
             section.warnings.append(
                 value.ignored("the gateway's registry client has no use for it")

@@ -1,4 +1,4 @@
-# Copies live uploads to a Sluicegate that has server.rehearsal set: see docs/console.md.
+# Copies live uploads to a Sluicegate that has server.rehearsal set: see docs/guides/find-missing-data.md.
 # Give it after your own values to the release of the OLD gateway, behind ingress-nginx.
 
 ingress:

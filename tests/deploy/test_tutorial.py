@@ -19,7 +19,9 @@ from tests.support.tools import require, unavailable
 
 pytestmark = pytest.mark.external
 
-FIRST_PART, SECOND_PART = (ROOT / "docs" / "tutorial.md").read_text().split("\n## On a real Kafka")
+FIRST_PART, SECOND_PART = (
+    (ROOT / "docs/start/tutorial.md").read_text().split("\n## On a real Kafka")
+)
 
 
 def blocks(text, language="sh"):

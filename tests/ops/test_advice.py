@@ -43,7 +43,7 @@ def check(site, topic, tmp_path):
 def test_every_fault_has_a_test_that_mends_it_and_a_row_in_the_manual():
     tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_advice*.py"))
     mended = re.findall(r'"(\w+)"', "".join(re.findall(r"\.mending\(([^)]*)\)", tests)))
-    page = (ROOT / "docs" / "check.md").read_text()
+    page = (ROOT / "docs/reference/commands.md").read_text()
     rows = re.findall(r"^\| `(\w+)` \| (problem|warning) \|", page, re.MULTILINE)
 
     assert set(mended) == {fault.name.lower() for fault in Fault}

@@ -10,7 +10,7 @@ from app.proxy import request_log as log
 from app.quarantine import cli
 from tests.support.gateway import ROOT
 
-PAGE = (ROOT / "docs" / "operations.md").read_text()
+PAGE = (ROOT / "docs/guides/monitor.md").read_text()
 
 
 def test_every_check_has_a_row_with_its_status():
@@ -31,7 +31,7 @@ def log_members():
 
 
 def test_the_quarantine_page_names_every_option():
-    page = (ROOT / "docs" / "quarantine.md").read_text()
+    page = (ROOT / "docs/guides/quarantine.md").read_text()
     parameters = [p for command in cli.quarantine.commands.values() for p in command.params]
     names = [parameter.opts[0] for parameter in parameters if isinstance(parameter, click.Option)]
 

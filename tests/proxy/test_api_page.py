@@ -17,7 +17,7 @@ def examples(site, make_caller):
     with Registry() as registry:
         topic = Site(site.broker, registry, site.issuer).topic()
         caller = make_caller(kafka={"serialization": {"schema.registry.url": registry.url}})
-        page = (ROOT / "docs/api.md").read_text().replace("heart_rate", topic.name)
+        page = (ROOT / "docs/reference/api.md").read_text().replace("heart_rate", topic.name)
         yield caller, topic, *map(json.loads, re.findall(r"```json\n(.*?)```", page, re.DOTALL))
 
 

@@ -1,4 +1,4 @@
-"""The worked move in docs/confluent.md, with tokens from real Keycloak."""
+"""The worked move in docs/guides/move-from-confluent.md, with tokens from real Keycloak."""
 
 import os
 import re
@@ -24,7 +24,7 @@ from tests.support.samples import avro_bytes, avro_datum, framed
 from tests.support.site import JSON_V2
 from tests.support.tools import require
 
-PAGE = (ROOT / "docs" / "confluent.md").read_text()
+PAGE = (ROOT / "docs/guides/move-from-confluent.md").read_text()
 ORDER = record_schema("Order", total="int")
 DEVICE = record_schema("Device", deviceId="string")
 READING = record_schema("Reading", celsius="double")

@@ -1,8 +1,8 @@
 """Caches the replies to delivered batches by their idempotency key, so a repeat writes nothing.
 
 It lives beside the Kafka client, where the outcome is known even if the web worker that asked has
-died. A reply is kept in the form in which gateways share it; see docs/blocks.md. A batch that got
-no 200 is not cached, and its resend takes its records over like any other: see `resends`.
+died. A reply is kept in the form in which gateways share it. A batch that got no 200 is not
+cached, and its resend takes its records over like any other: see `resends`.
 """
 
 import threading
