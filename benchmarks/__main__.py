@@ -21,9 +21,18 @@ from tests.support.site import Site
 _LINE_UP = {
     "json": ("gateway", "bare", "radar", "karapace"),
     "binary": ("gateway", "bare", "radar"),
-    "questionnaire": ("gateway", "bare", "radar"),
+    "questionnaire": ("gateway", "bare"),
     "large": ("gateway",),
-    "single": ("gateway", "radar", "karapace-0"),
+    "plain": ("gateway", "confluent"),
+    "fifty": ("gateway", "confluent", "radar"),
+    "single": ("gateway", "empty", "confluent", "radar", "karapace-0"),
+    "stream": ("gateway", "confluent"),
+    "unwrapped": ("gateway",),
+    "keys": ("gateway",),
+    "inline": ("gateway",),
+    "headers": ("gateway",),
+    "one-invalid": ("gateway",),
+    "all-invalid": ("gateway",),
 }
 
 
@@ -38,11 +47,16 @@ _LINE_UP = {
     help="Its start command, which takes a gateway.yml.",
 )
 @click.option(
+    "--confluent",
+    type=click.Path(True, path_type=Path),
+    help="Its kafka-rest-start command, which takes a properties file.",
+)
+@click.option(
     "--jvm-warm-up",
     default=30.0,
     show_default=True,
     type=click.FloatRange(0.1, 600),
-    help="Seconds of each load that RADAR-Gateway gets before it is measured.",
+    help="Seconds of each load that the Java peers get before they are measured.",
 )
 @click.option(
     "--compression",
@@ -54,12 +68,13 @@ _LINE_UP = {
 @click.option("--rounds", default=15, show_default=True, type=click.IntRange(1, 100))
 @click.option("--seconds", default=1.0, show_default=True, type=click.FloatRange(0.1, 60))
 @click.option("--load", "chosen", multiple=True, type=click.Choice(list(_LINE_UP)))
-@click.option("--survey/--no-survey", default=True, help="Also try all of RADAR's schemas.")
+@click.option("--survey", is_flag=True, help="Also try all of RADAR's schemas, from ../shared.")
 @click.option("--chart", "chart_file", type=click.Path(path_type=Path), help="Write an SVG here.")
 def main(
     real_kafka: bool,
     karapace: Path | None,
     radar_gateway: Path | None,
+    confluent: Path | None,
     jvm_warm_up: float,
     compression: str,
     rounds: int,
@@ -68,9 +83,9 @@ def main(
     survey: bool,
     chart_file: Path | None,
 ) -> None:
-    """Measure the gateway beside a bare producer, RADAR-Gateway and Karapace."""
-    if radar_gateway and not real_kafka:
-        raise click.UsageError("--radar-gateway needs --real-kafka: the mock has no controller.")
+    """Measure the gateway beside a bare producer, an empty Flask view and its peers."""
+    if (radar_gateway or confluent) and not real_kafka:
+        raise click.UsageError("The Java peers need --real-kafka: the mock has no controller.")
     with ExitStack() as stack:
         enter = stack.enter_context
         directory = Path(enter(tempfile.TemporaryDirectory()))
@@ -80,7 +95,11 @@ def main(
         running = {
             "gateway": enter(contenders.gateway(site, directory, compression)),
             "bare": enter(contenders.bare_producer(site, compression)),
+            "empty": enter(contenders.empty_view(directory)),
         }
+        if confluent:
+            peer = contenders.confluent(site, directory, confluent, jvm_warm_up, compression)
+            running["confluent"] = enter(peer)
         if radar_gateway:
             peer = contenders.radar_gateway(
                 site, directory, radar_gateway, jvm_warm_up, compression

@@ -3,11 +3,13 @@
 import http.client
 import multiprocessing
 import os
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import cycle, islice
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -15,16 +17,16 @@ import requests
 import yaml
 
 from benchmarks import bare
-from benchmarks.loads import Load
+from benchmarks.loads import Load, Post
 from tests.support.daemon import Daemon, accepts_connections, unused_port
-from tests.support.gateway import Gateway, descendants, proportional_mib
+from tests.support.gateway import Gateway, descendants, proportional_mib, wait_for
+from tests.support.shared import ROOT
 from tests.support.site import Site
 
-CONNECTIONS = 4
 #: One sender posts far more than the default allows. Unlike `unlimited`, these are still counted.
 AMPLE_QUOTAS = {"recordsPerMinute": 10**12, "bytesPerMinute": 10**15}
 
-#: The records that were acknowledged, and the seconds that each request took.
+#: How many times a post's records were acknowledged, and the seconds that each request took.
 Outcome = tuple[int, list[float]]
 
 
@@ -37,6 +39,8 @@ class Contender:
     producers: Sequence[int] = ()
     #: How long it is driven with each load before it is measured.
     warm_up_s: float = 0.5
+    #: If so, Kafka must hold all that it has acknowledged.
+    stores: bool = True
 
     def cpu_s(self) -> tuple[float, float]:
         """User and system time of every thread: in all processes, and in the producers."""
@@ -54,12 +58,11 @@ class Contender:
 def over_http(url: str) -> Callable[[Load, float], Outcome]:
     address = urlsplit(url)
 
-    def post_until(load: Load, ends: float) -> list[float]:
+    def post_until(load: Load, post: Post, ends: float) -> list[float]:
         connection = http.client.HTTPConnection(address.netloc, timeout=60)
         latencies = []
         while (began := time.monotonic()) < ends:
-            path = f"{address.path}/topics/{load.topic.name}"
-            connection.request("POST", path, load.body, load.headers)
+            connection.request("POST", address.path + load.path, *post)
             reply = connection.getresponse()
             content = reply.read()
             if reply.status != 200:
@@ -70,10 +73,11 @@ def over_http(url: str) -> Callable[[Load, float], Outcome]:
 
     def drive(load: Load, seconds: float) -> Outcome:
         ends = time.monotonic() + seconds
-        with ThreadPoolExecutor(CONNECTIONS) as threads:
-            each = threads.map(post_until, [load] * CONNECTIONS, [ends] * CONNECTIONS)
+        posts = islice(cycle(load.posts), load.connections)
+        with ThreadPoolExecutor(load.connections) as threads:
+            each = threads.map(lambda post: post_until(load, post, ends), posts)
             latencies = [latency for one in each for latency in one]
-        return len(latencies) * len(load.values), latencies
+        return len(latencies), latencies
 
     return drive
 
@@ -95,15 +99,10 @@ def released(site: Site, directory: Path, command: Path) -> Iterator[Contender]:
     config = directory / "released.yml"
     url = content["server"]["baseUri"].rstrip("/")
     config.write_text(yaml.safe_dump(content))
-    env = {"PATH": os.environ["PATH"], "WEB_CONCURRENCY": "2"}
-    arguments = [str(command.absolute()), "serve", str(config)]
-    daemon = Daemon(arguments, config.with_suffix(".log"), env=env)
-    try:
-        daemon.wait_until(lambda: accepts_connections(urlsplit(url).port or 80), timeout_s=60)
-        daemon.wait_until(lambda: requests.get(f"{url}/health/ready", timeout=60).ok, timeout_s=60)
-        yield Contender("Released Sluicegate", daemon.pid, over_http(url))
-    finally:
-        daemon.kill()
+    arguments, port = [command.absolute(), "serve", config], urlsplit(url).port or 80
+    with _serving(arguments, config.with_suffix(".log"), port, {"WEB_CONCURRENCY": "2"}) as pid:
+        wait_for(lambda: requests.get(f"{url}/health/ready", timeout=60).ok, "readiness")
+        yield Contender("Released Sluicegate", pid, over_http(url))
 
 
 @contextmanager
@@ -116,8 +115,8 @@ def bare_producer(site: Site, compression: str = "none") -> Iterator[Contender]:
     theirs.close()
 
     def drive(load: Load, seconds: float) -> Outcome:
-        orders.send((load.topic.name, load.key, load.values, seconds))
-        return orders.recv(), []
+        orders.send((load.topic.name, load.keys[0], load.values, seconds))
+        return orders.recv() // load.records, []
 
     try:
         assert process.pid
@@ -128,25 +127,48 @@ def bare_producer(site: Site, compression: str = "none") -> Iterator[Contender]:
 
 
 @contextmanager
+def empty_view(directory: Path) -> Iterator[Contender]:
+    """Stock gunicorn with as many workers as the gateway has, and a thread for each connection."""
+    port = unused_port()
+    options = ["--bind", f"127.0.0.1:{port}", "--workers", "2", "--threads", "64"]
+    command = [sys.executable, "-m", "gunicorn", *options, "benchmarks.empty:app"]
+    with _serving(command, directory / "empty.log", port, {"PYTHONPATH": str(ROOT)}) as pid:
+        yield Contender("Empty Flask view", pid, over_http(_url(port)), stores=False)
+
+
+@contextmanager
+def confluent(
+    site: Site, directory: Path, command: Path, warm_up_s: float, compression: str
+) -> Iterator[Contender]:
+    port, config = unused_port(), directory / "kafka-rest.properties"
+    settings = {
+        "listeners": _url(port),
+        "bootstrap.servers": site.broker.bootstrap,
+        "schema.registry.url": site.registry.url,
+        "producer.acks": "all",
+        "producer.compression.type": compression,
+    }
+    config.write_text("".join(f"{name}={value}\n" for name, value in settings.items()))
+    with _serving([command.absolute(), config], config.with_suffix(".log"), port) as pid:
+        yield Contender("Confluent REST Proxy", pid, over_http(_url(port)), warm_up_s=warm_up_s)
+
+
+@contextmanager
 def radar_gateway(
     site: Site, directory: Path, command: Path, warm_up_s: float, compression: str
 ) -> Iterator[Contender]:
-    # JMX costs it time, and the embedded registry takes no registrations.
+    # JMX costs it time, and the embedded registry takes no registrations. It waits for each
+    # record in turn, so with its default linger the machine would be idle most of the time.
     kafka = {
-        "producer": {"compression.type": compression},
+        "producer": {"compression.type": compression, "linger.ms": 0},
         "serialization": {"auto.register.schemas": False},
     }
     content = site.gateway_file(server={"isJmxEnabled": False}, kafka=kafka)
     config, url = directory / "radar-gateway.yml", content["server"]["baseUri"].rstrip("/")
     config.write_text(yaml.safe_dump(content))
-    # The environment could name other servers, for Kafka or for error reports.
-    env = {name: os.environ[name] for name in ("PATH", "JAVA_HOME") if name in os.environ}
-    daemon = Daemon([str(command.absolute()), str(config)], config.with_suffix(".log"), env=env)
-    try:
-        daemon.wait_until(lambda: accepts_connections(urlsplit(url).port or 80), timeout_s=120)
-        yield Contender("RADAR-Gateway", daemon.pid, over_http(url), warm_up_s=warm_up_s)
-    finally:
-        daemon.kill()
+    port = urlsplit(url).port or 80
+    with _serving([command.absolute(), config], config.with_suffix(".log"), port) as pid:
+        yield Contender("RADAR-Gateway", pid, over_http(url), warm_up_s=warm_up_s)
 
 
 @contextmanager
@@ -167,11 +189,25 @@ def karapace(
         "PRODUCER_LINGER_MS": linger_ms,
         "PRODUCER_COMPRESSION_TYPE": compression,
     }
-    env = {"PATH": os.environ["PATH"]} | {f"KARAPACE_{k}": str(v) for k, v in settings.items()}
-    daemon = Daemon([str(command.absolute())], directory / f"karapace-{linger_ms}.log", env=env)
+    env = {f"KARAPACE_{name}": str(value) for name, value in settings.items()}
+    with _serving([command.absolute()], directory / f"karapace-{linger_ms}.log", port, env) as pid:
+        yield Contender(f"Karapace, linger {linger_ms} ms", pid, over_http(_url(port)))
+
+
+def _url(port: int) -> str:
+    return f"http://127.0.0.1:{port}"
+
+
+@contextmanager
+def _serving(
+    command: Sequence[object], log: Path, port: int, env: dict[str, str] | None = None
+) -> Iterator[int]:
+    """Start a server in the directory of its log, and give its process id once it listens."""
+    # The rest of the environment could name other servers, for Kafka or for error reports.
+    kept = {name: os.environ[name] for name in ("PATH", "JAVA_HOME") if name in os.environ}
+    daemon = Daemon(list(map(str, command)), log, env=kept | (env or {}), cwd=log.parent)
     try:
-        daemon.wait_until(lambda: accepts_connections(port), timeout_s=60)
-        name = f"Karapace, linger {linger_ms} ms"
-        yield Contender(name, daemon.pid, over_http(f"http://127.0.0.1:{port}"))
+        daemon.wait_until(lambda: accepts_connections(port), timeout_s=120)
+        yield daemon.pid
     finally:
         daemon.kill()

@@ -64,8 +64,8 @@ def _write_blocks(gateway: Gateway, bootstrap: str, count: int) -> None:
 
 def _seconds_until(gateway: Gateway, load: Load, status: int, since: float) -> float:
     def all_answer() -> bool:
-        url = f"{gateway.url}/topics/{load.topic.name}"
-        replies = (requests.post(url, load.body, headers=load.headers) for _ in range(_IN_A_ROW))
+        url, (body, headers) = gateway.url + load.path, load.posts[0]
+        replies = (requests.post(url, body, headers=headers) for _ in range(_IN_A_ROW))
         return all(reply.status_code == status for reply in replies)
 
     wait_for(all_answer, f"status {status}")
@@ -127,7 +127,7 @@ def main(real_kafka: bool, blocks: int, rules: int, rounds: int, seconds: float)
             ratio = statistics.median(
                 b / a for a, b in zip(plain.cpu_us, loaded.cpu_us, strict=True)
             )
-            costs = [f"{each.median_cpu_us * len(each.load.values):.0f}" for each, _ in turns]
+            costs = [f"{each.median_cpu_us * each.load.records:.0f}" for each, _ in turns]
             rows.append([f"CPU for a post, µs: {plain.load.name}", *costs, f"{ratio - 1:+.1%}"])
         for label, (without, with_), digits in (
             ("Start-up until it stores, s", map(statistics.median, zip(*starts, strict=True)), 2),

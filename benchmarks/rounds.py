@@ -46,6 +46,8 @@ class Auditor:
         grown = {number: end - before[number] for number, end in after.items()}
         if sum(grown.values()) != records:
             raise RuntimeError(f"{records} records were acknowledged, but Kafka got {grown}")
+        if not records:
+            return
         partition = max(grown, key=grown.__getitem__)
         count = min(1000, grown[partition])
         self._consumer.assign(
@@ -53,8 +55,8 @@ class Auditor:
         )
         messages = self._consumer.consume(count, timeout=30)
         self._consumer.unassign()
-        expected = set(load.values)
-        if sum(m.key() == load.key and m.value() in expected for m in messages) != count:
+        keys, values = set(load.keys), set(load.values)
+        if sum(m.key() in keys and m.value() in values for m in messages) != count:
             raise RuntimeError(f"Kafka holds other bytes than {load.name} should leave")
 
 
@@ -71,10 +73,11 @@ def take_turn(result: Result, auditor: Auditor, seconds: float) -> None:
     contender, load = result.contender, result.load
     before = auditor.end_offsets(load.topic.name)
     cpu_before_s, began = contender.cpu_s(), time.monotonic()
-    records, latencies_s = contender.drive(load, seconds)
+    posts, latencies_s = contender.drive(load, seconds)
+    records = posts * load.records
     result.records_per_s.append(records / (time.monotonic() - began))
     cpu_s, producers_s = map(operator.sub, contender.cpu_s(), cpu_before_s)
     result.cpu_us.append(cpu_s / records * 1e6)
     result.producer_shares.append(producers_s / cpu_s)
     result.latencies_s += latencies_s
-    auditor.check(load, before, records)
+    auditor.check(load, before, posts * load.valid_records if contender.stores else 0)

@@ -13,18 +13,17 @@ from tests.support.site import Site
 
 
 def test_the_benchmark_reports_every_load():
-    shared("radar-schemas")
-    options = ["--rounds", "1", "--seconds", "0.1", "--no-survey", "--compression", "lz4"]
+    options = ["--rounds", "1", "--seconds", "0.1", "--compression", "lz4"]
     command = [sys.executable, "-m", "benchmarks", *options]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=180)
     assert run.returncode == 0, run.stderr
-    assert run.stdout.count("| Sluicegate |") == 6
+    assert run.stdout.count("| Sluicegate |") == 15
     assert "| JSON / bare producer |" in run.stdout
+    assert "| One record / empty Flask view |" in run.stdout
     assert "Compression: lz4." in run.stdout
 
 
 def test_the_policy_benchmark_reports_its_figures():
-    shared("radar-schemas")
     options = ["--rounds", "1", "--seconds", "0.1", "--blocks", "1000"]
     command = [sys.executable, "-m", "benchmarks.policy", *options]
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=180)

@@ -16,8 +16,8 @@ from typing import Any, TypeVar
 
 from app.demo.issuer import Issuer
 from benchmarks.fleet.phones import Phones, Request
-from benchmarks.loads import acceleration
 from benchmarks.rounds import Auditor
+from benchmarks.samples import acceleration
 from tests.support import radar, services
 from tests.support.gateway import Gateway, descendants, proportional_mib
 from tests.support.kafka_mock import FaultyBroker
