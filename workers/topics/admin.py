@@ -36,6 +36,7 @@ from workers.topics.shared import (
     RETRY_PAUSE_S,
     SharedTopic,
     SharedTopicError,
+    check_prefix,
 )
 
 
@@ -138,7 +139,10 @@ class Admin:
         The result says whether the topic was there already, and so may have other settings.
         """
         name = topic.name(self.config)
-        existed = name in self.topics(name)
+        topics = self.topics(name)
+        if not self.config.is_gateway:
+            check_prefix(self.config.topic_prefix, name, topics)
+        existed = name in topics
         if not existed:
             self.create(topic)
         if not self.is_mock:

@@ -23,7 +23,13 @@ from confluent_kafka import (
 from workers.messages import CONNECT_S, PoolConfig
 from workers.properties import consumer_properties
 from workers.telemetry.log import KAFKA_LOGGER
-from workers.topics.shared import LEADER_IS_CHANGING, NO_ANSWER, RETRY_PAUSE_S, SharedTopicError
+from workers.topics.shared import (
+    LEADER_IS_CHANGING,
+    NO_ANSWER,
+    RETRY_PAUSE_S,
+    SharedTopicError,
+    check_prefix,
+)
 
 _PAGE_RECORDS = 2000
 _PAGE_BYTES = 512 * 1024
@@ -48,6 +54,7 @@ class TopicReader:
     """Use it from one thread. Every method but `close` blocks, and raises SharedTopicError."""
 
     def __init__(self, config: PoolConfig, topic: str) -> None:
+        self._config = config
         self._topic = topic
         self._timeout_s = config.metadata_timeout_s
         #: The offsets of each partition at the last `refresh`. A missing topic has no partitions.
@@ -104,6 +111,10 @@ class TopicReader:
         self._note_answer()
         if found.error is not None and found.error.code() != KafkaError.UNKNOWN_TOPIC_OR_PART:
             raise KafkaException(found.error)
+        prefix = self._config.topic_prefix
+        if found.error and self._topic.startswith(prefix) and not self._config.is_gateway:
+            topics = self._consumer.list_topics(timeout=self._timeout_s).topics
+            check_prefix(prefix, self._topic, topics)
         for number, partition in found.partitions.items():
             if partition.leader < 0:
                 raise _no_leader(number)

@@ -1,6 +1,6 @@
 """The topics that gateways share, their errors, and writing to them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from itertools import islice
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
@@ -134,6 +134,19 @@ class SharedTopicError(Exception):
         self.is_from_broker = error.code() > 0
         #: Whether a record is too large for the topic, so that no later attempt can succeed.
         self.is_too_large = error.code() == KafkaError.MSG_SIZE_TOO_LARGE
+
+
+def check_prefix(prefix: str, wanted: str, topics: Collection[str]) -> None:
+    """Raise SharedTopicError if gateways have used only other prefixes on this cluster.
+
+    A command with the wrong prefix would add a block that no gateway reads, or find nothing to
+    erase. Only a gateway creates the topic of the retry keys, so that shows which are in use.
+    """
+    found = {name.removesuffix(RETRIES.suffix) for name in topics if name.endswith(RETRIES.suffix)}
+    in_use = sorted(each for each in found if each + BLOCKS.suffix in topics)
+    if in_use and prefix not in found:
+        text = f"the gateways on this cluster have kafka.topicPrefix {' or '.join(in_use)}"
+        raise SharedTopicError(wanted, "used", f"{text}. Give this command the same settings")
 
 
 class TopicWriter:
