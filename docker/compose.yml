@@ -82,6 +82,9 @@ services:
       KAFKA_CONTROLLER_QUORUM_VOTERS: 1@127.0.0.1:9093
       KAFKA_AUTO_CREATE_TOPICS_ENABLE: "false"
       KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR: 1
+      # Phones delete what is acknowledged, and nothing here copies it elsewhere. By default Kafka
+      # would delete it after a week.
+      KAFKA_LOG_RETENTION_MS: -1
       KAFKA_LOG_DIRS: /var/lib/kafka/data
     volumes: ["kafka:/var/lib/kafka/data"]
     healthcheck:

@@ -51,6 +51,14 @@ def test_ports_are_published_only_on_loopback(services):
     assert sorted(ports) == [(name, "127.0.0.1") for name in ("console", "nginx", "prometheus")]
 
 
+@pytest.mark.external
+def test_the_broker_keeps_its_records_on_a_volume_and_never_expires_them(services):
+    kafka = services["kafka"]
+
+    assert kafka["environment"]["KAFKA_LOG_DIRS"] in [each["target"] for each in kafka["volumes"]]
+    assert kafka["environment"]["KAFKA_LOG_RETENTION_MS"] == "-1"
+
+
 def test_the_gateway_trusts_nobody_until_its_user_says_whom():
     with pytest.raises(ConfigError, match="auth"):
         load_settings(DOCKER / "gateway.yml", environ={})
