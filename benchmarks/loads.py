@@ -75,6 +75,9 @@ def _stream(topic: Topic, records: list[dict[str, Any]]) -> bytes:
     )
 
 
+_MEDIA_TYPES: dict[Writer, str] = {_record_set: BINARY, _stream: "application/json"}
+
+
 def make_loads(site: Site) -> dict[str, Load]:
     def load(
         name: str,
@@ -103,7 +106,7 @@ def make_loads(site: Site) -> dict[str, Load]:
                 {"key": key(owner, SOURCE), "value": value}
                 for owner, value in zip(owners, values, strict=True)
             ]
-            media_type = {_record_set: BINARY, _stream: "application/json"}.get(write, JSON_V2)
+            media_type = _MEDIA_TYPES.get(write, JSON_V2)
             body, headers = (
                 write(topic, records),
                 site.headers(media_type, sub=user, sources=[SOURCE]),

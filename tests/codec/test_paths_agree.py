@@ -3,7 +3,9 @@
 import json
 import random
 from collections import Counter
+from itertools import permutations
 
+import pytest
 from msgspec import Raw
 
 import schemas
@@ -12,7 +14,7 @@ from app.codec.binary.recordset import read_record_set
 from app.codec.errors import InvalidRecord, MalformedRecordSet, TooLarge
 from app.codec.stats import NO_STATS, ReadOptions
 from tests.codec.generated import damaged, evolved, random_schema
-from tests.codec.support import encoder, parsed
+from tests.codec.support import encoder, parsed, record
 from tests.support.samples import Sampler, avro_datum, framed, record_set
 
 SCHEMAS = 400
@@ -54,6 +56,69 @@ def test_both_json_paths_give_the_same_bytes_or_the_same_refusal():
                 avro_datum(target, expected[0])
             seen["refused" if isinstance(expected, str) else "batch" if whole else "single"] += 1
     assert min(seen[kind] for kind in ("refused", "batch", "single")) > 1000
+
+
+def without_wrappers(value, pick):
+    if isinstance(value, list):
+        return [without_wrappers(item, pick) for item in value]
+    if not isinstance(value, dict):
+        return value
+    members = {name: without_wrappers(member, pick) for name, member in value.items()}
+    return next(iter(members.values())) if len(members) == 1 and pick.random() < 0.7 else members
+
+
+def test_both_json_paths_agree_on_values_that_have_lost_their_wrappers():
+    compiled_values = 0
+    for seed in range(SCHEMAS):
+        pick = random.Random(seed)
+        schema = random_schema(pick)
+        target = evolved(schema, pick) if seed % 2 else schema
+        compiled, general = encoder(schema, target), encoder(schema, target, compiled=False)
+        sampler = Sampler(schema, seed)
+        for value, _ in (sampler.sample() for _ in range(20)):
+            text = json.dumps(bare := without_wrappers(value, pick)).encode()
+            assert outcome(compiled, text) == outcome(general, text), (seed, text)
+            entry = b'[{"key":0,"value":%b}]' % text
+            compiled_values += bare != value and bool(compiled.encode_slice(entry))
+    assert compiled_values > 300
+
+
+BARE = [
+    *("0", "-0", "3", "3.0", "3e0", "0.5", "0.1", "-0.0", "1e-50", "1e39", "1e400"),
+    *("3.00000000000000000001", "16777217", "2147483648", "9007199254740993", "1" + "0" * 19),
+    *("true", '"A"', '"x"', '"5"', '"NaN"', '"密"', '""', "null", "[]", "[1]", "{}", '{"n":1}'),
+]
+
+
+def test_both_json_paths_choose_the_same_branch_in_every_small_union():
+    named = [
+        {"type": "enum", "name": "a.Letter", "symbols": ["A"]},
+        {"type": "fixed", "name": "a.Byte", "size": 1},
+        {"type": "record", "name": "a.Count", "fields": [{"name": "n", "type": "int"}]},
+        {"type": "array", "items": "int"},
+    ]
+    numbers = ["int", "long", "float", "double"]
+    branches = [*numbers, "null", "boolean", "string", "bytes", *named]
+    unions = [*permutations(branches, 1), *permutations(branches, 2), *permutations(numbers, 3)]
+    for union in map(list, unions):
+        compiled, general = encoder(union), encoder(union, compiled=False)
+        assert compiled.is_compiled
+        for text in map(str.encode, BARE):
+            assert outcome(compiled, text) == outcome(general, text), (union, text)
+
+
+@pytest.mark.parametrize(
+    ("union", "text"),
+    [
+        (["null", "double"], "3"),
+        (["null", "string"], '"a"'),
+        (["null", {"type": "array", "items": ["null", "int"]}], "[1,null]"),
+        (["null", record("a.Count", n="int")], '{"n":1}'),
+        *((["int", "string", "double"], text) for text in ("3", '"a"', "0.1")),
+    ],
+)
+def test_the_usual_values_without_a_wrapper_stay_on_the_compiled_path(union, text):
+    assert encoder(union).encode(Raw(text.encode()), "value", ReadOptions())[1] == NO_STATS
 
 
 def mutated(data, pick):

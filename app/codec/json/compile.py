@@ -19,12 +19,13 @@ from msgspec import UNSET
 
 from app.codec.binary.wire import VARINTS
 from app.codec.generated import Source, indented
+from app.codec.json.bare import bare_kinds
 from app.codec.json.typed import wrapper_labels
 from app.codec.schema.plan import Branches, Fields, Items, Plan, Scalar, Tagged
 from app.codec.schema.types import BYTES, FLOAT_OVERFLOW, STRING, Enum, Fixed
 
 #: Generated code raises one of these when a value must go to the general path.
-UNUSUAL = (ValueError, KeyError, OverflowError, struct.error)
+UNUSUAL = (ValueError, KeyError, OverflowError, AttributeError, struct.error)
 #: The quick writer raises one of these for "NaN", an infinity, or a length beyond its table. The
 #: tolerant writer then takes over.
 NEEDS_TOLERANCE = (struct.error, IndexError)
@@ -253,10 +254,12 @@ class _Generator:
 
     def _only_branch(self, plan: Branches, value: str, depth: int) -> list[Part]:
         branch = plan.plans[wrapper_labels(plan.source)[0][1]]
-        if plan.source.null is None:
-            return self.parts(branch, f"{value}.b0", depth)
         held = self.source.name("held")
-        is_null = f"({held} := {value}) is None or ({held} := {held}.b0) is None"
+        # A value that has no wrapper stands for itself.
+        unwrap = f"{held} := getattr({value}, 'b0', {value})"
+        if plan.source.null is None:
+            return [[f"({unwrap})"], *self.parts(branch, held, depth)]
+        is_null = f"({unwrap}) is None"
         null = self._merged(self.parts(plan.plans[plan.source.null], "None", depth))
         parts = self._merged(self.parts(branch, held, depth))
         # With a conditional expression, a flat record needs no `out` list. Inside a loop, appending
@@ -272,6 +275,9 @@ class _Generator:
         wrapper, held = map(self.source.name, ("wrapper", "held"))
         absent = [] if null is None else self._block(plan.plans[null], "None", depth)
         cases = [(f"{wrapper} is None", absent)] if absent else []
+        for kind in bare_kinds(plan.source):
+            body = self._block(plan.plans[kind.branch], wrapper, depth)
+            cases.append((kind.test.format(wrapper), body))
         for at, (_, index) in enumerate(labels):
             body = self._block(plan.plans[index], held, depth)
             if absent:

@@ -1,0 +1,69 @@
+"""The union values without a wrapper that the compiled path takes.
+
+`bare_branch` chooses a branch for each such value. Here it is asked once for a whole kind of
+values, wherever its answer is the same for all of them. The rest take the general path.
+"""
+
+from typing import Annotated, Any, NamedTuple
+
+from msgspec import Meta
+
+from app.codec.json.reader import bare_branch
+from app.codec.json.scalars import Number
+from app.codec.schema.types import BYTES, INTEGER_RANGES, STRING, Enum, Fixed, Map, Record, Union
+
+#: The whole numbers that each numeric type holds exactly.
+_WHOLE = INTEGER_RANGES | {"float": range(-(2**24), 2**24), "double": range(-(2**53), 2**53)}
+
+
+class BareKind(NamedTuple):
+    branch: int
+    #: Python that is true of these values, and of no wrapper. `{0}` stands for the value.
+    test: str
+    #: Their msgspec type, if that is not the type of the branch itself.
+    narrowed: Any = None
+
+
+def bare_kinds(union: Union) -> list[BareKind]:
+    if len(union.others) != 1:
+        return _texts(union) + _booleans(union) + _numbers(union)
+    (index,) = union.others
+    match only := union.branches[index]:
+        case Map():
+            return []
+        case Record():
+            # An object whose first member has the name of a branch is a wrapper.
+            is_distinct = all(union.branch_named(name) is None for name in only.fields)
+            return [BareKind(index, "hasattr({0}, 'f0')")] if only.fields and is_distinct else []
+    return [BareKind(index, "not ({0} is None or hasattr({0}, 'b0'))")]
+
+
+def _texts(union: Union) -> list[BareKind]:
+    indexes = [
+        index
+        for index, branch in enumerate(union.branches)
+        if isinstance(branch, Enum | Fixed) or branch in (STRING, BYTES)
+    ]
+    # Of several, the first that fits is chosen, and only a string fits every text.
+    is_certain = len(indexes) == 1 or (indexes and union.branches[indexes[0]] == STRING)
+    return [BareKind(indexes[0], "type({0}) is str")] if is_certain else []
+
+
+def _booleans(union: Union) -> list[BareKind]:
+    index = bare_branch(union, True)
+    return [] if index is None else [BareKind(index, "type({0}) is bool")]
+
+
+def _numbers(union: Union) -> list[BareKind]:
+    if (first := bare_branch(union, 0)) is None:
+        return []
+    whole = _WHOLE[union.branches[first].name]
+    kinds = [BareKind(first, "type({0}) is int", Annotated[int, Meta(ge=whole[0], le=whole[-1])])]
+    if union.branches[first].name == "double":
+        return [*kinds, BareKind(first, "type({0}) is float", float)]
+    # A float holds the first of these exactly. It rounds the second, which a double then gets.
+    index, other = (bare_branch(union, Number(text)) for text in ("0.5", "0.1"))
+    if index is not None and index == other and union.branches[index].name in ("float", "double"):
+        # A number such as 3.0 could belong to an int.
+        kinds.append(BareKind(index, "type({0}) is float and not {0}.is_integer()", float))
+    return kinds
