@@ -1,4 +1,4 @@
-"""The records of the quarantine topic. docs/guides/quarantine.md describes them.
+"""The records of the quarantine topic. docs/reference/formats.md describes them.
 
 An entry's Kafka key is its own id, and a tombstone removes it. Versions 0.1 and 0.2 wrote format 1
 to another topic, under the record's key, and removed entries with markers that name their offsets.

@@ -1,4 +1,5 @@
-# Copies live uploads to a Sluicegate that has server.rehearsal set: see docs/guides/find-missing-data.md.
+# Copies live uploads to a Sluicegate that has server.rehearsal set.
+# See docs/guides/move-from-radar-gateway.md.
 # Give it after your own values to the release of the OLD gateway, behind ingress-nginx.
 
 ingress:

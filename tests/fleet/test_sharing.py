@@ -24,7 +24,7 @@ def keys():
 
 
 def record(key=KEY, version=1, age_s=0, offset=7):
-    """Format 1, as docs/guides/block-or-erase.md has it."""
+    """Format 1, as docs/reference/formats.md has it."""
     value = [version, int((time.time() - age_s) * 1000), b"digest", [[0, offset, 2]], b"memo"]
     return KafkaRecord(0, 0, key, msgspec.msgpack.encode(value))
 

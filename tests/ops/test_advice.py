@@ -40,11 +40,12 @@ def check(site, topic, tmp_path):
     return Check(site, tmp_path)
 
 
-def test_every_fault_has_a_test_that_mends_it_and_a_row_in_the_manual():
+def test_every_fault_has_a_test_that_mends_it_and_its_level_in_the_manual():
     tests = "".join(path.read_text() for path in Path(__file__).parent.glob("test_advice*.py"))
     mended = re.findall(r'"(\w+)"', "".join(re.findall(r"\.mending\(([^)]*)\)", tests)))
     page = (ROOT / "docs/reference/commands.md").read_text()
-    rows = re.findall(r"^\| `(\w+)` \| (problem|warning) \|", page, re.MULTILINE)
+    lists = re.findall(r"are\s(problem|warning)s,[^:]*:\n\n([^.]*)", page)
+    rows = [(code, level) for level, codes in lists for code in re.findall(r"`(\w+)`", codes)]
 
     assert set(mended) == {fault.name.lower() for fault in Fault}
     assert dict(rows) == {fault.name.lower(): fault.level for fault in Fault}

@@ -13,11 +13,12 @@ from tests.support.site import Site
 
 @pytest.fixture
 def examples(site, make_caller):
-    """A caller and a topic whose schemas have the ids 1 and 2, then the page's JSON blocks."""
+    """A caller and a topic whose schemas have the ids 1 and 2, then the pages' JSON blocks."""
     with Registry() as registry:
         topic = Site(site.broker, registry, site.issuer).topic()
         caller = make_caller(kafka={"serialization": {"schema.registry.url": registry.url}})
-        page = (ROOT / "docs/reference/api.md").read_text().replace("heart_rate", topic.name)
+        pages = [(ROOT / f"docs/reference/{name}.md").read_text() for name in ("api", "errors")]
+        page = "".join(pages).replace("heart_rate", topic.name)
         yield caller, topic, *map(json.loads, re.findall(r"```json\n(.*?)```", page, re.DOTALL))
 
 

@@ -1,4 +1,4 @@
-"""The records of the activity topic. docs/guides/find-missing-data.md describes them.
+"""The records of the activity topic. docs/reference/formats.md describes them.
 
 A record holds one gateway's running totals for one user and day of arrival. Only that gateway
 writes its key, and always with the whole totals, so a write that is repeated changes nothing. A
