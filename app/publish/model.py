@@ -119,8 +119,8 @@ class Batch(Struct, frozen=True):
 class SlicedBatch(Struct, frozen=True):
     """A JSON batch in the usual form, which the compiled path can decode and encode in one pass."""
 
-    key_schema: int | None
-    value_schema: int
+    key_schema: SchemaName | None
+    value_schema: SchemaName | None
     slices: Iterable[bytes]
     partition: int | None
     #: Decodes it in full, for when the compiled path hands it over.

@@ -1,7 +1,9 @@
 """A batch's values into their stored bytes. An invalid one is reported, and never altered."""
 
+from bisect import bisect_right
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 from msgspec import Raw, Struct, field
@@ -10,6 +12,7 @@ from app.codec.binary.wire import frame
 from app.codec.errors import Fault, InvalidRecord
 from app.codec.json.encoder import Encoder
 from app.codec.json.envelope import ABSENT, NULL
+from app.codec.json.slices import SLICE_BYTES
 from app.codec.stats import NO_STATS, ConversionStats, ReadOptions
 from app.publish.model import RECORD_OVERHEAD_BYTES, Batch, Form, Group, SlicedBatch, Submission
 from app.registry.catalog import Route, checker
@@ -77,6 +80,8 @@ def encode_values(
         submission.budget.charge(2 * sum(map(len, sent)))
         binary = checker(route.stored.schema)
         values, unchecked = binary.framed(sent, route.stored.id), binary.doubtful(sent)
+    elif route:
+        unchecked = _encode_usual(submission, sent, route.encoder, values)
 
     def encode(value: Any, path: str) -> tuple[bytes | None, ConversionStats]:
         if route and batch.form is Form.BINARY:
@@ -108,3 +113,19 @@ def encode_values(
             submission.budget.charge(uncharged)
             uncharged = 0
     return EncodedValues(values, invalid, total)
+
+
+def _encode_usual(
+    submission: Submission, sent: list[Raw], encoder: Encoder, values: list[bytes]
+) -> Iterator[int]:
+    """Fill in `values` a slice at a time. Yield the positions in each slice that is unusual."""
+    ends, start = list(accumulate(map(len, sent), initial=0)), 0
+    while start < len(sent):
+        stop = max(start + 1, bisect_right(ends, ends[start] + SLICE_BYTES, start) - 1)
+        # One value alone gains nothing here, and may be too large to be copied.
+        if stop > start + 1 and (encoded := encoder.encode_all(sent[start:stop])):
+            submission.budget.charge(sum(map(len, encoded)))
+            values[start:stop] = encoded
+        else:
+            yield from range(start, stop)
+        start = stop

@@ -67,6 +67,7 @@ def test_a_clients_name_in_a_path_is_short_and_plain():
         (record(x="int"), '{"x":1,"\\u0078":2}', "value.x"),
         (record(x="int", y=["null", "int"]), '{"x":1,"x":2}', "value.x"),
         (record(x="int", s="string"), '{"x":1,"x":2,"s":"\\u002c"}', "value.x"),
+        (record(x="int", s="string"), '{"x":1,"x":2,"s":"\\u003a"}', "value.x"),
         (record(u=["null", "int"]), '{"u":{"int":1,"int":2}}', "value.u"),
         (record(m=map_of("int")), '{"m":{"secret":1,"secret":2}}', "value.m"),
         (record(m=map_of("int")), '{"m":{"a\\ud83d":1,"a\\ud83e":2}}', "value.m"),

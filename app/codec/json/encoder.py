@@ -6,7 +6,7 @@ general path.
 """
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext, suppress
 from itertools import groupby
 from typing import Any, TypeAlias
@@ -133,6 +133,11 @@ class Encoder:
             return compiled.encode(text)
         with PARSING:
             return compiled.encode(text)
+
+    def encode_all(self, texts: Sequence[Raw]) -> list[bytes] | None:
+        """Encode several JSON values, if all have the standard form."""
+        encoded = self.encode_slice(b'[{"key":0,"value":%b}]' % b'},{"key":0,"value":'.join(texts))
+        return encoded[1] if encoded and len(encoded[1]) == len(texts) else None
 
     def encode(
         self, text: Raw, path: str, options: ReadOptions, fill: Mapping[str, str] | None = None

@@ -26,7 +26,7 @@ IntegerText = Annotated[str, Meta(pattern=_INTEGER_TEXT)]
 _max_records: ContextVar[tuple["count[int]", int]] = ContextVar("max_records")
 _members_seen: ContextVar["count[int]"] = ContextVar("members_seen")
 _MAX_MEMBERS = 1000
-_ESCAPED_COMMA = re.compile(rb"\\u002[cC]")
+_ESCAPED_COLON = re.compile(rb"\\u003[aA]")
 
 
 class Header(msgspec.Struct, frozen=True, omit_defaults=True, gc=False):
@@ -49,7 +49,7 @@ class SentRecord(msgspec.Struct, omit_defaults=True, gc=False):
             raise too_many_records(max_records)
 
 
-class Envelope(msgspec.Struct):
+class Envelope(msgspec.Struct, omit_defaults=True):
     records: list[SentRecord]
     key_schema_id: Int32 | float | str | None = None
     value_schema_id: Int32 | float | str | None = None
@@ -133,10 +133,10 @@ _decode_elements = msgspec.json.Decoder(list[Raw]).decode
 def keeps_every_member(text: bytes, decoded: object) -> bool:
     """Return True if decoding certainly dropped no member of the text.
 
-    A dropped member would leave the re-encoded JSON with fewer commas than the original.
+    A dropped member would leave the re-encoded JSON with fewer colons than the original.
     """
-    kept = msgspec.json.encode(decoded).count(b",")
-    return kept == text.count(b",") and not _ESCAPED_COMMA.search(text)
+    kept = msgspec.json.encode(decoded).count(b":")
+    return kept == text.count(b":") and not _ESCAPED_COLON.search(text)
 
 
 def _refuse_losses(text: bytes | Raw, decoded: object) -> None:
@@ -145,18 +145,14 @@ def _refuse_losses(text: bytes | Raw, decoded: object) -> None:
     The decoder keeps only the last of repeated members, and skips unknown ones. An unknown member
     is allowed if the object also has its value. Otherwise it may be the value under a wrong name.
     """
+    # Re-encoding adds no member, so one count of colons can check everything. This nearly always
+    # succeeds, and saves looking at each object.
+    if not isinstance(decoded, list | msgspec.Struct) or keeps_every_member(bytes(text), decoded):
+        return
     if isinstance(decoded, list):
-        # Re-encoding the records adds no member, so one count of commas can check them all. This
-        # nearly always succeeds, and saves checking each record.
-        if (
-            decoded
-            and isinstance(decoded[0], SentRecord)
-            and keeps_every_member(bytes(text), decoded)
-        ):
-            return
         for element, item in zip(_decode_elements(text), decoded, strict=True):
             _refuse_losses(element, item)
-    elif isinstance(decoded, msgspec.Struct):
+    else:
         _members_seen.set(count())
         known: dict[str, Raw] = {}
         members = _decode_members(text)

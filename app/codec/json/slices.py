@@ -8,53 +8,37 @@ to parse as an array, so a wrong cut is always noticed.
 import re
 from collections.abc import Iterator
 
-import msgspec
+from app.codec.json.envelope import Envelope, decode_request
+from app.errors import CheckFailed
 
-from app.codec.json.envelope import Int32
-
-_SLICE_BYTES = 20 * 1024
-_MAX_FRAME_BYTES = 1024
-_FIRST_MEMBER = re.compile(rb'\s*\{\s*"(key|value)"')
+SLICE_BYTES = 20 * 1024
+#: A member that holds no array or object, such as a schema's id or its text.
+_SIMPLE = rb'\s*+"\w++"\s*+:\s*+(?:"(?:[^"\\]++|\\.)*+"|[\w.+-]++)\s*+'
+_HEAD = re.compile(
+    rb'\s*+\{(?:%b,){0,8}\s*+"records"\s*+:\s*+\[(?=\s*+\{\s*+"(key|value)")' % _SIMPLE
+)
+#: This searches backwards for the end of the records, since a schema's text may hold brackets too.
+_TAIL = re.compile(rb"(?s:.*)(\])\s*+(?:,%b){0,8}\}\s*+\Z" % _SIMPLE)
 _BETWEEN = {name: re.compile(rb',\s*\{\s*"%b"' % name) for name in (b"key", b"value")}
 
 
-class _Frame(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    key_schema_id: Int32
-    value_schema_id: Int32
-    records: tuple[()]
-
-
-_decode_frame = msgspec.json.Decoder(_Frame).decode
-
-
-class Sliced(msgspec.Struct, frozen=True):
-    key_schema_id: int
-    value_schema_id: int
-    slices: Iterator[bytes]
-
-
-def sliced(body: bytes) -> Sliced | None:
-    """Return None unless the body has exactly two schema ids and a list of records."""
-    start, end = body.find(b"[", 0, _MAX_FRAME_BYTES) + 1, body.rfind(b"]")
-    first = _FIRST_MEMBER.match(body, start)
-    if not (start and first and start < end > len(body) - _MAX_FRAME_BYTES):
+def sliced(body: bytes) -> tuple[Envelope, Iterator[bytes]] | None:
+    """Return the envelope without its records, and their slices. None if the form is unusual."""
+    head = _HEAD.match(body)
+    if not (head and (tail := _TAIL.match(body, head.end()))):
         return None
-    around = body[:start] + body[end:]
-    # A third comma means that a member is repeated, which the decoder would not report.
-    if around.count(b",") != 2:
-        return None
+    start, end = head.end(), tail.start(1)
     try:
-        frame = _decode_frame(around)
-    except (msgspec.DecodeError, UnicodeDecodeError):
+        envelope = decode_request(body[:start] + body[end:], Envelope)
+    except CheckFailed:
         return None
-    slices = _slices(body, start, end, _BETWEEN[first[1]])
-    return Sliced(frame.key_schema_id, frame.value_schema_id, slices)
+    return envelope, _slices(body, start, end, _BETWEEN[head[1]])
 
 
 def _slices(body: bytes, start: int, end: int, between: re.Pattern[bytes]) -> Iterator[bytes]:
     view = memoryview(body)
     while start < end:
-        found = between.search(body, start + _SLICE_BYTES, end)
+        found = between.search(body, start + SLICE_BYTES, end)
         stop = found.start() if found else end
         yield b"".join((b"[", view[start:stop], b"]"))
         start = stop + 1

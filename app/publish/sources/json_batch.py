@@ -1,8 +1,10 @@
 """The JSON body of RADAR's and Confluent's v2 produce request."""
 
+from contextlib import suppress
 from functools import partial
 from itertools import groupby
 
+from app.codec.errors import InvalidEnvelope
 from app.codec.json.envelope import BOM, NULL, integer, read_envelope
 from app.codec.json.slices import sliced
 from app.publish.model import Batch, Group, SlicedBatch
@@ -13,7 +15,11 @@ def decode_json_batch(body: bytes, partition: int | None, max_records: int) -> B
     body = body.removeprefix(BOM)
     parse = partial(_parse, body, partition, max_records)
     if cut := sliced(body):
-        return SlicedBatch(cut.key_schema_id, cut.value_schema_id, cut.slices, partition, parse)
+        envelope, slices = cut
+        # A full parse reports a fault in the records before one in the names of the schemas.
+        with suppress(InvalidEnvelope):
+            schemas = envelope.schema_of("key"), envelope.schema_of("value")
+            return SlicedBatch(*schemas, slices, partition, parse)
     return parse()
 
 
