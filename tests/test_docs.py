@@ -1,9 +1,11 @@
-"""The pages hang together."""
+"""The pages hang together, and show only commands that exist."""
 
 import re
 
 import pytest
+from click.testing import CliRunner
 
+from app.cli import main
 from tests.support.shared import ROOT
 
 MANUAL = sorted(path.relative_to(ROOT) for path in ROOT.glob("docs/**/*.md"))
@@ -26,3 +28,14 @@ def test_every_link_leads_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [path for path in MANUAL if f"({path})" not in readme] == []
+
+
+def test_every_command_that_a_page_shows_has_its_options():
+    text = "".join(page.read_text() for page in PAGES if page.name != "CHANGELOG.md")
+    shown = re.findall(r"^ *sluicegate ((?:block |quarantine )?[a-z-]+)([^#|\n]*)", text, re.M)
+
+    assert shown
+    for command, arguments in shown:
+        result = CliRunner().invoke(main, [*command.split(), "--help"])
+        assert result.exit_code == 0, command
+        assert set(re.findall(r"--[a-z-]+", arguments)) <= set(result.output.split()), arguments
