@@ -608,7 +608,7 @@ components:
           value: {type: [string, "null"], contentEncoding: base64}
     StoredSide:
       type: object
-      description: A string key has only its type and size.
+      description: The size includes five bytes of framing. A string key has only its type and size.
       required: [type, size]
       additionalProperties: false
       properties:
