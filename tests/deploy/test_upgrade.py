@@ -27,7 +27,9 @@ def write_settings(directory, site, offline_issuer, port):
     trusted = [pkcs12.PKCS12Certificate(authority, b"selfsigned")]
     store = pkcs12.serialize_java_truststore(trusted, BestAvailableEncryption(b"0123"))
     (directory / "tokens.p12").write_bytes(store)
-    text = Template(Path(__file__).with_name("gateway-0.1.yml").read_text()).substitute(
+    text = Template(
+        Path(__file__).with_name("released").joinpath("gateway-0.1.yml").read_text()
+    ).substitute(
         port=port,
         metrics_port=unused_port(),
         standby_port=unused_port(),
