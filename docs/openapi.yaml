@@ -1,7 +1,7 @@
 openapi: 3.1.0
 info:
   title: Sluicegate
-  version: 0.2.0
+  version: 0.3.0
   description: |
     Takes Avro records over HTTP and answers 200 once Kafka has them.
 

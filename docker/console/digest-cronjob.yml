@@ -24,7 +24,7 @@ spec:
             seccompProfile: {type: RuntimeDefault}
           containers:
             - name: digest
-              image: registry.example.org/sluicegate:0.2.0
+              image: registry.example.org/sluicegate:0.3.0
               args: [sluicegate, digest, /etc/radar-gateway/gateway.yml]
               env:
                 - name: GATEWAY_SETTINGS
