@@ -89,8 +89,9 @@ class WithinQuota(Rule):
         slot = buckets.slot(hash((sender.identity, max_records, max_bytes)), now)
         records_s, bytes_s = _MINUTE_S * records / max_records, _MINUTE_S * size_bytes / max_bytes
         if records > 0:
-            records_wait_s = _wait_s(buckets.records_full_at[slot] - now, records_s)
-            bytes_wait_s = _wait_s(buckets.bytes_full_at[slot] - now, bytes_s)
+            most_s = math.inf if submission.is_divisible else _MAX_NEEDED_S
+            records_wait_s = _wait_s(buckets.records_full_at[slot] - now, min(records_s, most_s))
+            bytes_wait_s = _wait_s(buckets.bytes_full_at[slot] - now, min(bytes_s, most_s))
             if records_wait_s > max(bytes_wait_s, _ROUNDING_S):
                 raise QuotaExceeded(max_records, "records", records_wait_s)
             if bytes_wait_s > _ROUNDING_S:
@@ -99,8 +100,8 @@ class WithinQuota(Rule):
         _add(buckets.bytes_full_at, slot, now, bytes_s)
 
 
-def _wait_s(full_in_s: float, cost_s: float) -> float:
-    return full_in_s + min(cost_s, _MAX_NEEDED_S) - _MINUTE_S
+def _wait_s(full_in_s: float, needed_s: float) -> float:
+    return max(0.0, full_in_s) + needed_s - _MINUTE_S
 
 
 def _add(full_at: "memoryview[float]", slot: int, now: float, cost_s: float) -> None:

@@ -18,8 +18,6 @@ from app.publish.topics import Topics
 from app.quotas import Buckets, WithinQuota
 from app.registry.catalog import Catalog
 
-_MIN_BATCH_BYTES = 16 * 1024 * 1024
-
 
 class Services:
     """All that one application's requests share.
@@ -66,12 +64,10 @@ def build_pipeline(
 def build_rules(
     settings: Settings, topics: Topics, blocks: BlockList, buckets: Buckets
 ) -> list[Rule]:
-    # A RecordSet holds its key once, but Kafka gets it with every record.
-    max_batch_bytes = max(_MIN_BATCH_BYTES, 2 * settings.server.max_request_bytes)
     return [
         Permissions(),
         NotBlocked(blocks, topics),
-        KafkaLimits(topics, max_batch_bytes),
+        KafkaLimits(topics),
         # It comes last, so that no batch which is refused uses up any quota.
         WithinQuota(settings.quotas, buckets),
     ]

@@ -2,20 +2,18 @@
 
 import math
 import time
-from collections.abc import Iterator
-from datetime import timedelta
+from collections.abc import Generator, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
-from itertools import chain
-from typing import Any
+from itertools import chain, islice
 
 from flask import Response, request, stream_with_context
-from msgspec.json import encode
 from msgspec.structs import replace
 
 from app.auth.blueprint import current_sender
 from app.codec.json.envelope import BOM
 from app.codec.json.splitter import Splitter
-from app.errors import Reason, Refused, Unavailable
+from app.errors import CheckFailed, Reason, Refused, Unavailable
 from app.overload.caps import Slot
 from app.proxy import media
 from app.proxy.blueprint import bp, current_media, media_types
@@ -31,14 +29,12 @@ from app.proxy.context import (
     wait_for_cpu,
 )
 from app.proxy.replies import refused_early
+from app.proxy.stream_entries import entries
 from app.proxy.upload import UploadLimit, pieces
-from app.publish.model import Outcome, Submission
+from app.publish.model import MAX_DIVISIBLE_BYTES, Outcome, Source, Submission
 from app.publish.pipeline import Prepared
 from app.publish.refusal import Refusal
-from app.publish.sources.stream_record import decode_stream_record
-from app.publish.sources.timestamps import EPOCH
-from app.registry.client import Registered
-from workers.messages import Run
+from app.publish.sources.stream_record import alike_records, decode_stream_record
 
 _MAX_DURATION_S = 24 * 3600.0
 _IDLE_S = 300.0
@@ -47,7 +43,6 @@ _STOP_WITHIN_S = 5.0
 #: The caps count every stream under this name. It has a space, so no real topic can have it.
 _ALL_STREAMS = "all streams"
 _RECORDS_IN_FLIGHT = 1000
-_BYTES_IN_FLIGHT = 1024 * 1024
 
 
 @bp.post("/v3/clusters/<cluster>/topics/<topic>/records")
@@ -105,37 +100,58 @@ class _Stream:
         charged = 0
         try:
             for piece in body:
-                self._check_may_go_on()
                 submission = replace(self._submission, received_at=time.monotonic())
                 # The buffer, a copy of the record, and its encoding.
                 self._slot.charge(3 * (splitter.held_bytes + len(piece)) - charged)
                 charged = 3 * (splitter.held_bytes + len(piece))
-                texts = iter(splitter.feed(piece))
-                while self._prepare_some(submission, texts):
-                    yield self._flush()
-                    self._check_may_go_on()
-                is_lost = bool(self._pending) and _is_unreadable(self._pending[-1])
-                yield self._flush()
-                if is_lost:
-                    return
+                for texts in _in_groups(splitter.feed(piece)):
+                    if not (yield from self._answer(submission, texts)):
+                        return
             splitter.finish()
         except Exception as error:
-            yield self._flush() + self._entry(refused_early(Refusal.of(error)), None)
+            yield self._flush() + self._entries(refused_early(Refusal.of(error)))
 
-    def _prepare_some(self, submission: Submission, texts: Iterator[bytes]) -> bool:
-        """Prepare records for the next flush. Return whether it stopped with enough to send."""
-        size_bytes, submission = 0, replace(submission, deadline=self._deadline)
+    def _answer(self, submission: Submission, texts: list[bytes]) -> Generator[bytes, None, bool]:
+        """Store and answer these records. Return whether the stream can go on."""
+        size_bytes = 0
+        self._check_may_go_on()
         wait_for_cpu(self._deadline)
-        for text in texts:
-            source = partial(decode_stream_record, text, submission.topic)
-            prepared = self._gateway.pipeline.prepare(submission, source)
+        for prepared in self._prepared(submission, texts):
             self._pending.append(prepared)
+            # After JSON that cannot be read, nobody knows where the next record starts.
+            if (refusal := prepared.outcome.refusal) and refusal.check is Reason.MALFORMED_JSON:
+                yield self._flush()
+                return False
             size_bytes += sum(prepared.batch.sizes_bytes) if prepared.batch else 0
-            if _is_unreadable(prepared):
-                break
-            if len(self._pending) >= _RECORDS_IN_FLIGHT or size_bytes >= _BYTES_IN_FLIGHT:
-                return True
-        return False
+            if size_bytes >= MAX_DIVISIBLE_BYTES:
+                yield self._flush()
+                size_bytes = 0
+                self._check_may_go_on()
+                wait_for_cpu(self._deadline)
+        yield self._flush()
+        return True
+
+    def _prepared(self, submission: Submission, texts: list[bytes]) -> Iterator[Prepared]:
+        """Prepare alike records as one batch. If that is refused, each is judged by itself."""
+
+        def prepare(source: Source, *, is_divisible: bool = False) -> Prepared:
+            terms = replace(submission, deadline=self._deadline, is_divisible=is_divisible)
+            return self._gateway.pipeline.prepare(terms, source)
+
+        batches: Sequence[tuple[int, Source | None]] = [(len(texts), None)]
+        # One record gains nothing from this, and may be too large to be decoded twice. A rehearsal
+        # refuses every batch, and would then count its records against the quota again.
+        if len(texts) > 1 and not self._server.rehearsal:
+            with suppress(CheckFailed):
+                batches = alike_records(texts, submission.topic)
+        left = iter(texts)
+        for count, source in batches:
+            own = list(islice(left, count))
+            if source and (batch := prepare(source, is_divisible=True)).batch:
+                yield batch
+                continue
+            for text in own:
+                yield prepare(partial(decode_stream_record, text, submission.topic))
 
     def _check_may_go_on(self) -> None:
         """Raise if the token has expired, is withdrawn or blocked, or the worker is stopping."""
@@ -153,41 +169,24 @@ class _Stream:
         self._deadline = new_deadline()
         trace_waits(0.0, time.monotonic() - began)
         return b"".join(
-            self._entry(replace(outcome, records=1), each.batch.runs[0] if each.batch else None)
-            for each, outcome in zip(pending, outcomes, strict=True)
+            self._entries(replace(each, records=each.records or 1)) for each in outcomes
         )
 
-    def _entry(self, outcome: Outcome, run: Run | None) -> bytes:
+    def _entries(self, outcome: Outcome) -> bytes:
         trace_outcome(outcome, in_stream=True)
-        entry: dict[str, Any]
-        if refusal := outcome.refusal:
-            entry = {"error_code": refusal.check.stream_code, "message": refusal.message}
-        else:
-            assert run
-            moment = EPOCH + timedelta(milliseconds=outcome.timestamp_ms or 0)
-            entry = {
-                "error_code": 200,
-                "cluster_id": self._cluster,
-                "topic_name": run.topic,
-                "partition_id": outcome.spans[0][0],
-                "offset": outcome.spans[0][1],
-                "timestamp": moment.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
-            }
-            if run.key is not None:
-                entry["key"] = _describe(f"{run.topic}-key", outcome.key_schema, run.key)
-            if (value := run.values[0]) is not None:
-                entry["value"] = _describe(f"{run.topic}-value", outcome.value_schema, value)
-        return encode(entry) + b"\r\n"
+        return entries(outcome, self._cluster)
 
 
-def _is_unreadable(prepared: Prepared) -> bool:
-    """After JSON that cannot be read, nobody knows where the next record starts."""
-    refusal = prepared.outcome.refusal
-    return refusal is not None and refusal.check is Reason.MALFORMED_JSON
-
-
-def _describe(subject: str, schema: Registered | None, data: bytes) -> dict[str, Any]:
-    if schema is None:
-        return {"type": "STRING", "size": len(data)}
-    ids = {"schema_id": schema.id, "schema_version": schema.version}
-    return {"type": "AVRO", "subject": subject, **ids, "size": len(data)}
+def _in_groups(texts: Iterator[bytes]) -> Iterator[list[bytes]]:
+    """Gather the records that have arrived. Those before a fault still come out."""
+    group: list[bytes] = []
+    try:
+        for text in texts:
+            group.append(text)
+            if len(group) == _RECORDS_IN_FLIGHT:
+                yield group
+                group = []
+    except CheckFailed:
+        yield group
+        raise
+    yield group

@@ -22,6 +22,7 @@ from workers.messages import IdempotencyKey, Run, Span, split_spans
 
 #: What Python takes to hold one record, beyond its bytes.
 RECORD_OVERHEAD_BYTES = 160
+MAX_DIVISIBLE_BYTES = 1024 * 1024
 
 
 class Budget(Protocol):
@@ -58,6 +59,9 @@ class Submission(Struct, frozen=True):
     wants_offsets: bool = True
     #: Drop unknown members, whatever the topic's settings say.
     drop_unknown: bool = False
+    #: Whether its records are tried one by one if it is refused. Such a batch must fit into
+    #: MAX_DIVISIBLE_BYTES, and into what is left of its sender's quota.
+    is_divisible: bool = False
 
 
 class Owner(Struct, frozen=True):
@@ -108,6 +112,8 @@ class Batch(Struct, frozen=True):
     partition: int | None = None
     #: Whether the client says that its keys are plain strings. None if it does not say.
     string_keys: bool | None = None
+    #: Whether each record gets an answer of its own, for which it needs a run of its own.
+    answers_each_record: bool = False
     #: How errors name a record's key and value; `{}` stands for its position.
     key_path: str = "records[{}].key"
     value_path: str = "records[{}].value"
@@ -151,9 +157,6 @@ class EncodedBatch(Struct, frozen=True):
     positions: Sequence[int | None]
     sizes_bytes: Sequence[int]
     records: int
-    #: The size that counts against the limit on a batch. Of a quarantine entry, it has only what
-    #: the client sent, and not what the gateway adds, such as the reason.
-    sent_bytes: int
 
 
 class QuarantinedRecord(Struct, frozen=True, array_like=True):
@@ -186,8 +189,9 @@ class Outcome(Struct, frozen=True):
     quarantined: Sequence[QuarantinedRecord] = ()
     #: Where the valid records are, followed by where the quarantined ones are.
     spans: Sequence[Span] = ()
-    #: The time that Kafka holds for the record, if a batch of one asked for it.
-    timestamp_ms: int | None = None
+    #: If each record is answered by itself: its run, and the time that Kafka holds for it.
+    runs: Sequence[Run] = ()
+    timestamps_ms: Sequence[int] = ()
     #: Whether the batch repeats a stored one, so that nothing was written.
     repeated: bool = False
     #: How many of its first records repeat an earlier batch that had its 200.

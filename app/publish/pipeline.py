@@ -7,13 +7,15 @@ trace in Kafka. `deliver` writes. Neither raises: a failure is a refusal in the 
 """
 
 import hashlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from typing import TypeAlias
 
 from msgspec import Struct, msgpack
 from msgspec.structs import replace
 
 from app.auth.sender import Sender
+from app.codec.stats import NO_STATS
 from app.config import Settings
 from app.errors import Reason, Refused
 from app.overload.deadline import Deadline
@@ -24,6 +26,7 @@ from app.publish.model import (
     QuarantinedRecord,
     Source,
     Submission,
+    Tally,
 )
 from app.publish.preparation import Preparation
 from app.publish.refusal import Refusal, log_unexpected
@@ -125,11 +128,41 @@ class Pipeline:
 
     def deliver(self, prepared: Prepared) -> Outcome:
         """Block until Kafka has the whole batch, or its deadline has passed."""
-        return self._deliver([prepared], prepared.submission.deadline, is_each_own=False)[0]
+        outcome = prepared.outcome
+        if prepared.batch:
+            result, refusal = self._write([prepared], prepared.submission.deadline, False)
+            if result.cached_reply is not None:
+                outcome = _as_repeat(outcome, result)
+            else:
+                # A failed batch never gets a 200, since the pool keeps its records for the resend.
+                spans, repeated = result.spans, result.repeated_records
+                outcome = replace(outcome, refusal=refusal, spans=spans, repeated_records=repeated)
+        return self._conclude(prepared, outcome)
 
-    def deliver_each(self, records: Sequence[Prepared], deadline: Deadline) -> list[Outcome]:
-        """Hand batches of one record to Kafka together, and return the outcome of each. Blocks."""
-        return self._deliver(records, deadline, is_each_own=True)
+    def deliver_each(self, batches: Sequence[Prepared], deadline: Deadline) -> list[Outcome]:
+        """Hand Kafka these batches together, in which each record has a run of its own. Blocks.
+
+        There is an outcome for each batch. If Kafka fails, there is one for each record instead.
+        """
+        writes = [each for each in batches if each.batch]
+        result, refusal = self._write(writes, deadline, True) if writes else (Delivered([]), None)
+        if refusal:
+            batches = [record for each in batches for record in _each_record(each)]
+        sizes = [each.batch.records if each.batch else 0 for each in batches]
+        outcomes, times = [], iter(result.timestamps_ms)
+        for each, spans in zip(batches, split_spans(result.spans, sizes), strict=True):
+            outcome = each.outcome
+            if each.batch:
+                is_stored = not refusal or (spans and spans[0][0] != UNKNOWN)
+                outcome = replace(
+                    outcome,
+                    refusal=None if is_stored else refusal,
+                    spans=spans,
+                    runs=each.batch.runs,
+                    timestamps_ms=list(islice(times, each.batch.records)),
+                )
+            outcomes.append(self._conclude(each, outcome))
+        return outcomes
 
     def report(self, outcome: Outcome) -> None:
         """Tell the observers. The routes also call this for what they refuse before `prepare`."""
@@ -140,18 +173,11 @@ class Pipeline:
                 # Kafka may have the records by now, so the reply has to go out regardless.
                 log_unexpected(error)
 
-    def _deliver(
-        self, prepared: Sequence[Prepared], deadline: Deadline, *, is_each_own: bool
-    ) -> list[Outcome]:
-        writes = [each for each in prepared if each.batch]
-        written = iter(self._write(writes, deadline, is_each_own) if writes else ())
-        outcomes = []
-        for each in prepared:
-            outcomes.append(outcome := next(written) if each.batch else each.outcome)
-            if outcome.refusal or outcome.repeated:
-                self._undo(each)
-            self.report(outcome)
-        return outcomes
+    def _conclude(self, prepared: Prepared, outcome: Outcome) -> Outcome:
+        if outcome.refusal or outcome.repeated:
+            self._undo(prepared)
+        self.report(outcome)
+        return outcome
 
     def _undo(self, prepared: Prepared) -> None:
         if prepared.batch:
@@ -160,39 +186,19 @@ class Pipeline:
 
     def _write(
         self, writes: list[Prepared], deadline: Deadline, is_each_own: bool
-    ) -> list[Outcome]:
-        refusal, spans, times, repeated = None, [], [], 0
+    ) -> tuple[Delivered, Refusal | None]:
+        """Return what is known to be stored, and the failure if that may not be everything."""
         try:
             message = self._message(writes, deadline, is_each_own)
             # The permit is kept until the pool has the batch. A pool that is behind then lengthens
             # the queue for the CPU, where CoDel sees it, and no batch is prepared in vain.
             with deadline.waiting(keeps_permit=True) as timeout_s:
-                delivered = self._sink.produce(message, timeout_s, deadline.stop_working)
+                return self._sink.produce(message, timeout_s, deadline.stop_working), None
+        except PoolError as error:
+            stored = Delivered(error.failure.spans, timestamps_ms=error.failure.timestamps_ms)
+            return stored, Refusal.of(error)
         except Exception as error:
-            refusal = Refusal.of(error)
-            if isinstance(error, PoolError):
-                spans, times = error.failure.spans, error.failure.timestamps_ms
-        else:
-            if delivered.cached_reply is not None:
-                return [_as_repeat(writes[0].outcome, delivered)]
-            spans, times = delivered.spans, delivered.timestamps_ms
-            repeated = delivered.repeated_records
-        if not is_each_own:
-            # A failed batch never gets a 200, since the pool keeps its records for the resend.
-            return [
-                replace(writes[0].outcome, refusal=refusal, spans=spans, repeated_records=repeated)
-            ]
-        outcomes = []
-        for at, own in enumerate(split_spans(spans, [1] * len(writes))):
-            is_stored = not refusal or (own and own[0][0] != UNKNOWN)
-            outcome = replace(
-                writes[at].outcome,
-                refusal=None if is_stored else refusal,
-                spans=own,
-                timestamp_ms=times[at] if times else None,
-            )
-            outcomes.append(outcome)
-        return outcomes
+            return Delivered([]), Refusal.of(error)
 
     def _message(self, writes: list[Prepared], deadline: Deadline, is_each_own: bool) -> Produce:
         """Batches that go together come from one request or command, and share its terms."""
@@ -234,6 +240,20 @@ def idempotency_key(
     content = _digest(hashlib.sha256(body).digest(), partition, sender.default_project)
     name = _digest(sender.identity, topic, content if given is None else given)
     return IdempotencyKey(name, content)
+
+
+def _each_record(prepared: Prepared) -> Iterator[Prepared]:
+    """Cut a batch whose runs hold one record each into batches of one."""
+    if not (batch := prepared.batch):
+        yield prepared
+        return
+    whole = prepared.outcome
+    owners = {id(run): tally.owner for tally in whole.tallies for run in tally.runs}
+    for run, size_bytes in zip(batch.runs, batch.sizes_bytes, strict=True):
+        owner = owners[id(run)]
+        own = replace(whole, records=1, tallies=[Tally(owner, 1, runs=[run])], last_owner=owner)
+        yield Prepared(prepared.submission, own, EncodedBatch([run], [0], [size_bytes], 1))
+        whole = replace(whole, stats=NO_STATS)
 
 
 def _origin(submission: Submission) -> bytes:

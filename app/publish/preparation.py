@@ -17,6 +17,7 @@ from app.errors import CheckFailed, Reason, Refused, Unavailable
 from app.publish import keys
 from app.publish.entries import Entries
 from app.publish.model import (
+    MAX_DIVISIBLE_BYTES,
     RECORD_OVERHEAD_BYTES,
     Batch,
     EncodedBatch,
@@ -32,10 +33,12 @@ from app.publish.refusal import Refusal
 from app.publish.rules import Rule, check_headers
 from app.publish.runs import build_runs
 from app.publish.topics import Topics
-from app.publish.values import EncodedValues, encode_slices, encode_values
+from app.publish.values import EncodedValues, ValueMeter, encode_slices, encode_values
 from app.registry.catalog import Catalog, Route, SchemaName
 from app.registry.errors import RegistryUnavailable
 from workers.messages import Run
+
+_MIN_BATCH_BYTES = 16 * 1024 * 1024
 
 
 class Preparation:
@@ -54,6 +57,10 @@ class Preparation:
         self._topics = topics
         self._rules = rules
         self._max_records = settings.server.max_records
+        # A RecordSet holds its key once, but Kafka gets it with every record.
+        max_bytes = max(_MIN_BATCH_BYTES, 2 * settings.server.max_request_bytes)
+        max_bytes = MAX_DIVISIBLE_BYTES if submission.is_divisible else max_bytes
+        self._meter = ValueMeter(submission.budget, max_bytes)
         self._topic_settings = settings.topic(submission.topic)
         self._quarantine_enabled = settings.quarantine.enabled
         drop_unknown = submission.drop_unknown or self._topic_settings.drop_unknown
@@ -108,7 +115,7 @@ class Preparation:
             raise self._refusal(quarantine.obstacle if quarantine else None)
         sent = route.sent if (route := self._routes.get("value")) else None
         entries = Entries(submission, batch, sent, quarantine) if quarantine else None
-        encoded = build_runs(submission, batch, stored_keys, values, entries)
+        encoded = build_runs(submission, batch, stored_keys, values, entries, self._meter.max_bytes)
         for run in encoded.runs:
             if not run.entry_head:
                 self._runs.setdefault(self._owners[run.key], []).append(run)
@@ -184,7 +191,7 @@ class Preparation:
         except CheckFailed:
             # It is raised again later, after any failure that comes before it.
             return batch.parse()
-        return encode_slices(self._submission, batch, encoder, self._max_records) or batch.parse()
+        return encode_slices(self._meter, batch, encoder, self._max_records) or batch.parse()
 
     def _authorized_keys(self, batch: Batch, starts: list[int]) -> list[StoredKey | None]:
         """Return the stored key of each group. Each distinct one is converted and checked once."""
@@ -267,7 +274,7 @@ class Preparation:
         if is_needed:
             route = self._route("value", batch.value_schema, is_binary=batch.form is Form.BINARY)
         values = encode_values(
-            self._submission,
+            self._meter,
             batch,
             route,
             self._options,

@@ -45,19 +45,18 @@ class Rule:
 class KafkaLimits(Rule):
     """Kafka refuses a whole produce request, other senders' records too, for one bad record."""
 
-    def __init__(self, topics: Topics, max_batch_bytes: int) -> None:
+    def __init__(self, topics: Topics) -> None:
         self._topics = topics
-        self._max_batch_bytes = max_batch_bytes
 
     def check_batch(self, submission: Submission, batch: EncodedBatch) -> None:
+        topic = None
         for run, position, size in zip(batch.runs, batch.positions, batch.sizes_bytes, strict=True):
-            limits = self._topics.limits(run.topic, submission.deadline)
+            if run.topic != topic:
+                topic, limits = run.topic, self._topics.limits(run.topic, submission.deadline)
             if run.timestamp_ms:
                 _check_timestamp(run.timestamp_ms, limits)
             if size > limits.limit_bytes - _FRAMING_BYTES:
                 _check_record_sizes(run, position, limits.limit_bytes - _FRAMING_BYTES)
-        if batch.sent_bytes > self._max_batch_bytes:
-            raise TooLarge(f"The batch takes more than {self._max_batch_bytes} bytes as Avro")
 
 
 def shared_bytes(run: Run) -> int:

@@ -9,15 +9,32 @@ from typing import Any
 from msgspec import Raw, Struct, field
 
 from app.codec.binary.wire import frame
-from app.codec.errors import Fault, InvalidRecord
+from app.codec.errors import Fault, InvalidRecord, TooLarge
 from app.codec.json.encoder import Encoder
 from app.codec.json.envelope import ABSENT, NULL
 from app.codec.json.slices import SLICE_BYTES
 from app.codec.stats import NO_STATS, ConversionStats, ReadOptions
-from app.publish.model import RECORD_OVERHEAD_BYTES, Batch, Form, Group, SlicedBatch, Submission
+from app.publish.model import RECORD_OVERHEAD_BYTES, Batch, Budget, Form, Group, SlicedBatch
 from app.registry.catalog import Route, checker
 
-_CHARGE_STEP_BYTES = 256 * 1024
+
+def require_within(size_bytes: int, max_bytes: int) -> None:
+    if size_bytes > max_bytes:
+        raise TooLarge(f"The batch takes more than {max_bytes} bytes as Avro")
+
+
+class ValueMeter:
+    """Adds up a batch's encoded values as they are made, since defaults can multiply its size."""
+
+    def __init__(self, budget: Budget, max_bytes: int) -> None:
+        self.budget = budget
+        self.max_bytes = max_bytes
+        self._size_bytes = 0
+
+    def add(self, size_bytes: int) -> None:
+        self._size_bytes += size_bytes
+        require_within(self._size_bytes, self.max_bytes)
+        self.budget.charge(size_bytes)
 
 
 class InvalidValue(Struct, frozen=True):
@@ -33,17 +50,21 @@ class EncodedValues(Struct, frozen=True):
 
 
 def encode_slices(
-    submission: Submission, batch: SlicedBatch, encoder: Encoder, max_records: int
+    meter: ValueMeter, batch: SlicedBatch, encoder: Encoder, max_records: int
 ) -> Batch | None:
     """Take the compiled path. None if anything is unusual or wrong, which a full parse names."""
     values: list[bytes] = []
     keys: list[Raw] = []
     counts: list[int] = []
-    charged = 0
+    size_bytes = 0
     for text in batch.slices:
         encoded = encoder.encode_slice(text)
-        if not encoded or len(values) + len(encoded[1]) > max_records:
-            submission.budget.charge(-charged)
+        if (
+            not encoded
+            or len(values) + len(encoded[1]) > max_records
+            or size_bytes > meter.max_bytes
+        ):
+            meter.budget.charge(-size_bytes - len(values) * RECORD_OVERHEAD_BYTES)
             return None
         values += encoded[1]
         for key, count in encoded[0]:
@@ -52,9 +73,8 @@ def encode_slices(
             else:
                 keys.append(key.copy())
                 counts.append(count)
-        size = sum(map(len, encoded[1])) + len(encoded[1]) * RECORD_OVERHEAD_BYTES
-        submission.budget.charge(size)
-        charged += size
+        size_bytes += (added := sum(map(len, encoded[1])))
+        meter.budget.charge(added + len(encoded[1]) * RECORD_OVERHEAD_BYTES)
     groups = [Group(None if k == NULL else k, n) for k, n in zip(keys, counts, strict=True)]
     return Batch(
         batch.key_schema, batch.value_schema, groups, values, Form.ENCODED, batch.partition
@@ -62,7 +82,7 @@ def encode_slices(
 
 
 def encode_values(
-    submission: Submission,
+    meter: ValueMeter,
     batch: Batch,
     route: Route | None,
     options: ReadOptions,
@@ -77,11 +97,11 @@ def encode_values(
     values: list[Any] = [None] * len(sent)
     unchecked: Iterable[int] = range(len(sent))
     if route and batch.form is Form.BINARY:
-        submission.budget.charge(2 * sum(map(len, sent)))
+        meter.budget.charge(2 * sum(map(len, sent)))
         binary = checker(route.stored.schema)
         values, unchecked = binary.framed(sent, route.stored.id), binary.doubtful(sent)
     elif route:
-        unchecked = _encode_usual(submission, sent, route.encoder, values)
+        unchecked = _encode_usual(meter, sent, route.encoder, values)
 
     def encode(value: Any, path: str) -> tuple[bytes | None, ConversionStats]:
         if route and batch.form is Form.BINARY:
@@ -96,7 +116,7 @@ def encode_values(
         return None, NO_STATS
 
     invalid: deque[InvalidValue] = deque()
-    total, faults, uncharged = NO_STATS, 0, 0
+    total, faults = NO_STATS, 0
     for at in unchecked:
         try:
             values[at], stats = encode(sent[at], batch.value_path.format(at))
@@ -105,18 +125,15 @@ def encode_values(
             faults += len(error.faults)
             if faults >= options.max_faults and not find_all:
                 break
-            uncharged += 4 * RECORD_OVERHEAD_BYTES
+            meter.budget.charge(4 * RECORD_OVERHEAD_BYTES)
         else:
             total = total if stats is NO_STATS else total + stats
-            uncharged += len(values[at] or b"")
-        if uncharged > _CHARGE_STEP_BYTES:
-            submission.budget.charge(uncharged)
-            uncharged = 0
+            meter.add(len(values[at] or b""))
     return EncodedValues(values, invalid, total)
 
 
 def _encode_usual(
-    submission: Submission, sent: list[Raw], encoder: Encoder, values: list[bytes]
+    meter: ValueMeter, sent: list[Raw], encoder: Encoder, values: list[bytes]
 ) -> Iterator[int]:
     """Fill in `values` a slice at a time. Yield the positions in each slice that is unusual."""
     ends, start = list(accumulate(map(len, sent), initial=0)), 0
@@ -124,7 +141,7 @@ def _encode_usual(
         stop = max(start + 1, bisect_right(ends, ends[start] + SLICE_BYTES, start) - 1)
         # One value alone gains nothing here, and may be too large to be copied.
         if stop > start + 1 and (encoded := encoder.encode_all(sent[start:stop])):
-            submission.budget.charge(sum(map(len, encoded)))
+            meter.add(sum(map(len, encoded)))
             values[start:stop] = encoded
         else:
             yield from range(start, stop)

@@ -118,7 +118,7 @@ def test_the_settings(settings_with, tmp_path):
 def takes(rule, identity, records):
     sender = Sender(identity, 0, Grants())
     try:
-        rule.check_batch(Submission("topic", sender), EncodedBatch([], [], [], records, 0))
+        rule.check_batch(Submission("topic", sender), EncodedBatch([], [], [], records))
     except QuotaExceeded:
         return False
     return True

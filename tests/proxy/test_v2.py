@@ -1,5 +1,7 @@
 """Confluent's v2 produce."""
 
+import tracemalloc
+
 import pytest
 
 from tests.proxy.caller import CLIENT, entry_codes, refusal, v3_record
@@ -134,3 +136,17 @@ def test_ids_and_partitions_may_be_text(caller, topic):
     caller.post(topic, topic.batch(records=[record(0, partition="2")], **ids))
 
     assert places(topic) == {0: (2, 0)}
+
+
+def test_a_batch_that_defaults_multiply_is_refused_before_it_fills_the_memory(site, caller):
+    field = {"name": "text", "type": "string", "default": "x" * 60_000}
+    topic = site.topic({"type": "record", "name": "Wordy", "fields": [field]})
+    tracemalloc.start()
+    try:
+        reply = caller.post(topic, topic.batch(*[{}] * 10_000))
+        _, peak_bytes = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+
+    assert (reply.status_code, "as Avro" in reply.text) == (413, True)
+    assert peak_bytes < 2 * 48 * 1024 * 1024

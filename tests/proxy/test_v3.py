@@ -3,6 +3,7 @@
 import gzip
 import io
 import json
+import random
 import time
 import zlib
 from datetime import datetime
@@ -14,6 +15,7 @@ import pytest
 from app.codec.json.splitter import Splitter
 from tests.proxy.caller import CLIENT, entries, entry_codes, record_schema, refusal, v3_record
 from tests.support.site import BINARY, HEART_RATE, key, pulse
+from workers.messages import UNKNOWN, Cause, Failed, PoolError
 
 BOM = b"\xef\xbb\xbf"
 
@@ -151,6 +153,73 @@ def test_more_records_than_may_be_in_flight_are_answered_in_order(caller, topic)
     assert [at for at, e in enumerate(answers) if e["error_code"] != 200] == [0, 700, 1400, 2100]
     assert [e["offset"] for e in answers if "offset" in e] == list(range(2496))
     assert [v["time"] for v in topic.values()] == [n for n in range(2500) if n % 700]
+
+
+def test_records_that_arrive_together_fare_as_they_do_alone(site, caller):
+    pick, header = random.Random(0), {"headers": [{"name": "a", "value": "AP8="}]}
+    good = [{}, {}, {"partition_id": 2}, header, {"timestamp": 1.7e9}, value(schema_version=1)]
+    good += [{"key": {"data": key(source="s-2")}}, {"headers": None}, value(type="avro")]
+    faults = [members for members, _ in FAULTS.values()]
+    streams = [[pick.choice(good) for _ in range(12)] for _ in range(3 * len(faults))]
+    for stream, fault in zip(streams, faults, strict=False):
+        stream[pick.randrange(12)] = fault
+    together, alone = site.topic(), site.topic()
+
+    def fate(topic, *records):
+        answers = entries(caller.stream(topic, *records))
+        return [
+            (each["error_code"], each.get("partition_id"), each.get("offset"), each.get("message"))
+            for each in json.loads(json.dumps(answers).replace(topic.name, "topic"))
+        ]
+
+    for stream in streams:
+        records = [v3_record(pick.random(), **members) for members in stream]
+        assert fate(together, *records) == [fate(alone, record)[0] for record in records]
+    stored = [[(m.key(), m.value(), m.headers()) for m in t.messages()] for t in (together, alone)]
+    assert stored[0] == stored[1] and len(stored[0]) == 12 * len(streams) - len(faults)
+
+
+def test_a_repeated_member_refuses_only_its_own_record(caller, topic):
+    twice = json.dumps(v3_record(2, again={"data": pulse(3)})).replace("again", "value")
+
+    reply = caller.stream(topic, v3_record(1), twice.encode(), v3_record(4))
+
+    assert entry_codes(reply) == [200, 400, 200]
+    assert topic.values() == [pulse(1), pulse(4)]
+
+
+def test_if_kafka_stores_some_records_only_those_are_acknowledged_and_counted(
+    caller, topic, kafka, monkeypatch
+):
+    def produce(*_):
+        spans = [(0, 7, 1), (UNKNOWN, UNKNOWN, 1), (1, 9, 1), (UNKNOWN, UNKNOWN, 1)]
+        raise PoolError(Failed(Cause.TIMEOUT, "Late", "", spans, [1000, UNKNOWN, 2000, UNKNOWN]))
+
+    monkeypatch.setattr(kafka, "produce", produce)
+    records = [v3_record(key={"data": key(source=source)}) for source in ("s-1", "s-2") * 2]
+
+    answers = entries(caller.stream(topic, *records))
+
+    assert [each["error_code"] for each in answers] == [200, 50003, 200, 50003]
+    assert [(each["offset"], each["timestamp"][17:]) for each in answers[::2]] == [
+        (7, "01.000Z"),
+        (9, "02.000Z"),
+    ]
+    counted = [(source, counts.records, counts.refused) for _, source, _, counts in kafka.activity]
+    assert counted == [("s-1", 1, 0), ("s-2", 0, 1)] * 2
+
+
+def test_records_that_their_defaults_make_large_go_to_kafka_a_few_at_a_time(
+    site, caller, kafka, monkeypatch
+):
+    field = {"name": "text", "type": "string", "default": "x" * 60_000}
+    topic, sizes, produce = site.topic(record_schema() | {"fields": [field]}), [], kafka.produce
+    monkeypatch.setattr(kafka, "produce", lambda *a: sizes.append(a[0].size_bytes) or produce(*a))
+
+    reply = caller.stream(topic, *[v3_record(value={"data": {}})] * 100)
+
+    assert entry_codes(reply) == [200] * 100
+    assert max(sizes) < 1_200_000
 
 
 @pytest.mark.parametrize("broken", [b"{,}", b",", b"[]", b"7", b'{"key": NaN}', b'{"key": "'])

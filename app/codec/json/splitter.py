@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterator
 
+import msgspec
+
 from app.codec.errors import MalformedJson, TooLarge
 from app.codec.json.envelope import BOM
 from app.codec.limits import MAX_ITEMS
@@ -12,6 +14,9 @@ _SPACE = re.compile(rb"(?:\s++|%b)*+" % BOM)
 # Matches up to the next brace outside a string, or up to the opening quote of an unfinished string.
 _TO_BRACE = re.compile(rb'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+', re.DOTALL)
 _STRING_REST = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+# Matches up to the last brace that looks like the end of a whole object.
+_TO_LAST_END = re.compile(rb".*\}(?=\s*+(?:\{|\Z))", re.DOTALL)
+_decode_objects = msgspec.json.Decoder(msgspec.Raw).decode_lines
 #: A record may hold a key and a value with MAX_ITEMS objects each.
 _MAX_OBJECTS = 2 * MAX_ITEMS
 
@@ -30,21 +35,40 @@ class Splitter:
 
     def feed(self, piece: bytes) -> Iterator[bytes]:
         """Add the next bytes of the stream, and yield the objects that they complete."""
-        buffer = self._buffer
-        buffer += piece
-        while self._depth or self._begin():
-            ended = self._scan()
-            if self._at > self._max_bytes:
-                raise TooLarge(f"A record is over {self._max_bytes} bytes (server.maxRequestSize)")
-            if not ended:
-                return
-            text = bytes(buffer[: self._at])
-            del buffer[: self._at]
+        self._buffer += piece
+        if self._depth and (text := self._next()):
             yield text
+        if not self._depth:
+            yield from self._well_formed()
+            while self._begin() and (text := self._next()):
+                yield text
 
     def finish(self) -> None:
         if self._buffer:
             raise MalformedJson("The stream ends inside a record")
+
+    def _well_formed(self) -> list[bytes]:
+        """Take all whole objects at once if the JSON parser can, since it is far quicker."""
+        whole = bytes(self._buffer[: _end(_TO_LAST_END, self._buffer[: self._max_bytes], 0)])
+        try:
+            texts = list(map(bytes, _decode_objects(whole)))
+        except (msgspec.DecodeError, RecursionError):
+            return []
+        if not all(text.startswith(b"{") for text in texts):
+            return []
+        del self._buffer[: len(whole)]
+        return texts
+
+    def _next(self) -> bytes | None:
+        """Take the object that has begun, if it is complete. It need not be well-formed."""
+        ended = self._scan()
+        if self._at > self._max_bytes:
+            raise TooLarge(f"A record is over {self._max_bytes} bytes (server.maxRequestSize)")
+        if not ended:
+            return None
+        text = bytes(self._buffer[: self._at])
+        del self._buffer[: self._at]
+        return text
 
     def _begin(self) -> bool:
         buffer = self._buffer

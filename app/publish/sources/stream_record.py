@@ -1,6 +1,11 @@
-"""One record of Confluent's v3 produce stream, as a batch of its own."""
+"""The records of Confluent's v3 produce stream, each of which names its own schemas."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import groupby
 
 from msgspec import Raw, Struct
+from msgspec.structs import astuple
 
 from app.codec.errors import InvalidEnvelope
 from app.codec.json.envelope import (
@@ -17,7 +22,7 @@ from app.publish.sources.timestamps import timestamp_ms
 from app.registry.catalog import LATEST, SchemaName, Version
 
 
-class _Side(Struct, frozen=True, forbid_unknown_fields=True):
+class _Side(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     data: Raw = ABSENT
     type: str | None = None
     subject: str | None = None
@@ -27,7 +32,10 @@ class _Side(Struct, frozen=True, forbid_unknown_fields=True):
     schema: str | None = None
 
 
-class _Record(Struct, frozen=True, forbid_unknown_fields=True):
+_NO_KEY, _TOMBSTONE = _Side(), _Side(NULL)
+
+
+class _Record(Struct, frozen=True, forbid_unknown_fields=True, omit_defaults=True, gc=False):
     partition_id: Int32 | IntegerText | None = None
     headers: list[Header] | None = None
     key: _Side | None = None
@@ -36,22 +44,51 @@ class _Record(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 def decode_stream_record(text: bytes, topic: str) -> Batch:
-    record = decode_request(text, _Record)
-    key, value = record.key or _Side(), record.value or _Side(NULL)
-    has_key = key.data not in (NULL, ABSENT)
+    return _batch([decode_request(text, _Record)], topic)
+
+
+def alike_records(texts: Sequence[bytes], topic: str) -> list[tuple[int, Callable[[], Batch]]]:
+    """Join consecutive records that name the same schemas. Return each count with its source.
+
+    Raises CheckFailed if any of the texts is not a record.
+    """
+    records = decode_request(b"[%b]" % b",".join(texts), list[_Record])
+    batches = [list(alike) for _, alike in groupby(records, _terms)]
+    return [(len(batch), partial(_batch, batch, topic)) for batch in batches]
+
+
+def _terms(record: _Record) -> object:
+    """Return what the records of a batch must share: all about their two sides but the data."""
+    key = record.key or _NO_KEY
+    return _has_key(key), astuple(key)[1:], astuple(record.value or _TOMBSTONE)[1:]
+
+
+def _has_key(key: _Side) -> bool:
+    return key.data not in (NULL, ABSENT)
+
+
+def _batch(records: Sequence[_Record], topic: str) -> Batch:
+    key, value = records[0].key or _NO_KEY, records[0].value or _TOMBSTONE
+    has_key = _has_key(key)
     key_type = key.type.upper() if has_key and key.type is not None else None
     if key_type not in (None, "AVRO", "STRING"):
         raise InvalidEnvelope("key.type must be AVRO, or STRING where the topic has string keys")
     if value.type is not None and value.type.upper() != "AVRO":
         raise InvalidEnvelope("value.type must be AVRO")
-    partition, time_ms = integer(record.partition_id), timestamp_ms(record.timestamp, unit_ms=1000)
-    group = Group(key.data if has_key else None, 1, partition, record.headers, time_ms)
+    groups = [
+        Group(data, len(list(same)), integer(partition), headers, timestamp_ms(time, unit_ms=1000))
+        for (data, partition, headers, time), same in groupby(
+            ((r.key or _NO_KEY).data if has_key else None, r.partition_id, r.headers, r.timestamp)
+            for r in records
+        )
+    ]
     return Batch(
         key_schema=_schema_name(key, "key", topic) if has_key else None,
         value_schema=_schema_name(value, "value", topic),
-        groups=[group],
-        values=[value.data],
+        groups=groups,
+        values=[(record.value or _TOMBSTONE).data for record in records],
         string_keys=None if key_type is None else key_type == "STRING",
+        answers_each_record=True,
         key_path="key.data" if has_key else "key",
         value_path="value.data",
     )
