@@ -35,11 +35,11 @@ _OPERATOR_COMMANDS = (
     LazyCommand("audit", "app.audit", "Show who blocked, erased, discarded or corrected."),
     LazyCommand("block", "app.blocks.cli", "Stop a sender on every gateway."),
     LazyCommand("check", "app.check.cli", "Try the settings, Kafka, schemas and key sources."),
-    LazyCommand("console", "app.console.cli", "Serve the call list as web pages."),
+    LazyCommand("console", "app.console.server", "Serve the call list as web pages."),
     LazyCommand("digest", "app.console.digest", "Send each project's staff the day's call list."),
     LazyCommand("erase", "app.erase", "Remove a participant from quarantine and activity."),
     LazyCommand("quarantine", "app.quarantine.cli", "List, export, replay or discard records."),
-    LazyCommand("status", "app.console.cli", "Show who needs a call, and why."),
+    LazyCommand("status", "app.console.status", "Show who needs a call, and why."),
 )
 
 

@@ -24,17 +24,27 @@ def run_flask(*words):
     return app.test_cli_runner().invoke(args=words)
 
 
+def imported_modules(entry, *words):
+    list_modules = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"
+    command = [sys.executable, "-c", f"{list_modules}; {ENTRY_POINTS[entry]}; main()", *words]
+    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
+    return result.stdout.splitlines()[-1].split()
+
+
 @pytest.mark.parametrize("entry", ENTRY_POINTS)
 @pytest.mark.parametrize("words", [["--help"], ["token-refresh", "absent.pull"]], ids=" ".join)
 def test_help_and_the_token_job_import_nothing_of_the_gateway(entry, words):
-    list_modules = "import atexit, sys; atexit.register(lambda: print(*sys.modules))"
-    command = [sys.executable, "-c", f"{list_modules}; {ENTRY_POINTS[entry]}; main()", *words]
+    modules = imported_modules(entry, *words)
 
-    result = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=60)
-
-    modules = result.stdout.splitlines()[-1].split()
     assert "app.tokens.commands" in modules
     assert [name for name in modules if name.startswith(GATEWAY)] == []
+
+
+def test_status_imports_nothing_of_the_web_console():
+    modules = imported_modules("sluicegate", "status", "absent.yml")
+
+    assert "app.console.attention" in modules
+    assert {"app.console.web", "gunicorn"}.isdisjoint(modules)
 
 
 @pytest.mark.parametrize("name", sorted(main.commands))
@@ -61,6 +71,6 @@ def test_a_bug_keeps_its_traceback(monkeypatch):
     def fail(_):
         raise KeyError("a bug")
 
-    monkeypatch.setattr("app.console.cli.load_settings", fail)
+    monkeypatch.setattr("app.console.status.load_settings", fail)
 
     assert isinstance(run_sluicegate("status").exception, KeyError)

@@ -6,15 +6,18 @@ import socket
 import threading
 import time
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
 import click
 from flask import Flask
 from gunicorn.app.base import BaseApplication
 from msgspec.structs import replace
 
-from app.config import Settings
+from app.config import Settings, load_settings
 from app.console.caches import LocalCaches
 from app.console.web import create_console
+from app.terminal import config_argument
 
 log = logging.getLogger(__name__)
 
@@ -45,6 +48,17 @@ class _Server(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> Flask:
         return self._create()
+
+
+@click.command("console")
+@config_argument
+@click.option(
+    "--port", type=click.IntRange(0, 65535), help="Overrides console.address. 0 takes a free one."
+)
+@click.option("--label", help="A notice for the top of every page, such as 'Staging'.")
+def console(config: Path | None, port: int | None, label: str | None) -> None:
+    """Serve web pages that show who needs a call, and each participant's data by day."""
+    serve(partial(load_settings, config), port, label)
 
 
 def serve(load_settings: Callable[[], Settings], port: int | None, label: str | None) -> None:

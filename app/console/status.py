@@ -1,20 +1,21 @@
-"""What `sluicegate status` prints."""
+"""The `status` command."""
 
 import json
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import click
 
-from app.config import Settings
+from app.config import Settings, load_settings
 from app.config.console import duration_ms
 from app.console.attention import DEFAULT_SILENCE, Assessment, Attention, State, reasons_of
 from app.console.caches import LocalCaches
 from app.console.explanations import explain
 from app.console.export import json_rows
 from app.console.wording import ago, findings, sentences
-from app.terminal import printable
+from app.terminal import config_argument, printable
 from workers.telemetry.activity.format import KEPT_DAYS, LastRefusal, stored_id
 
 _NUMBERS = {"RECORDS", "WOULD STORE", "QUARANTINED", "REFUSALS"}
@@ -45,6 +46,49 @@ class Filter:
 
     def _has_as_silent(self, each: Assessment) -> bool:
         return self.silence_ms is not None and "silent" in each.states
+
+
+@click.command("status")
+@config_argument
+@click.option("--project", help="Only this project.")
+@click.option("--user", help="Only this user, with a row for each source and topic.")
+@click.option("--attention", is_flag=True, help="Only participants who need a call.")
+@click.option(
+    "--silent",
+    metavar="TIME",
+    help="Only participants who, or some of whose data, went silent this long ago, such as 24h.",
+)
+@click.option(
+    "--stuck", is_flag=True, help="Only uploads that are being refused. With --silent, either."
+)
+@click.option(
+    "--rehearsal/--no-rehearsal",
+    default=None,
+    help="Only what rehearsing gateways saw, or only real traffic.",
+)
+@click.option(
+    "--json",
+    "as_json",
+    is_flag=True,
+    help="Print one JSON object for each project, user, source and topic.",
+)
+def status(
+    config: Path | None,
+    project: str | None,
+    user: str | None,
+    attention: bool,
+    silent: str | None,
+    stuck: bool,
+    rehearsal: bool | None,
+    as_json: bool,
+) -> None:
+    """Show whose data is arriving, and who needs a call and why."""
+    try:
+        silence_ms = None if silent is None else duration_ms(silent)
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--silent") from None
+    chosen = Filter(project, user, silence_ms, stuck, attention, rehearsal)
+    print_status(load_settings(config), chosen, as_json=as_json)
 
 
 def print_status(settings: Settings, wanted: Filter, *, as_json: bool) -> None:
