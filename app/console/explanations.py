@@ -186,7 +186,8 @@ EXPLANATIONS = {
 }
 
 
-_OTHER_REASONS = {
+#: A refusal has no entry here, since its check explains it.
+OTHER_REASONS = {
     "quarantined": Explanation(
         "Records in quarantine",
         "These records do not fit their format. They are kept safe, but are not in the study's "
@@ -219,11 +220,6 @@ _OTHER_REASONS = {
         _COORDINATOR,
     ),
 }
-
-
-def explain_reason(reason: str) -> Explanation:
-    """A refusal has no entry here, since its check explains it."""
-    return _OTHER_REASONS[reason]
 
 
 def explain(check: str) -> Explanation:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from app.activity.summary import Name
 from app.console.attention import Assessment, Attention
 from app.console.caches import without_positions
-from app.console.explanations import Explanation, explain, explain_reason
+from app.console.explanations import OTHER_REASONS, Explanation, explain
 
 
 @dataclass(slots=True)
@@ -49,7 +49,7 @@ def causes(attention: Attention, everybody: Iterable[Assessment], since_ms: int)
                 own = cause(False, explain(refusal.check), refusal.check + where)
                 own.add(name, refused.topic, refusal.time_ms, goes_on=goes_on)
         for waiting in attention.quarantine.get(name, ()):
-            own = cause(True, explain_reason("quarantined"), waiting.reason)
+            own = cause(True, OTHER_REASONS["quarantined"], waiting.reason)
             own.add(name, waiting.topic, waiting.last_ms, goes_on=True)
             own.records += waiting.count
     return sorted(found.values(), key=lambda each: (-len(each.affected), -each.last_ms))

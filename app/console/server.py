@@ -1,4 +1,4 @@
-"""Runs the console under gunicorn. It has one worker, which holds the caches and the sessions."""
+"""The `console` command. It runs one gunicorn worker, which holds the caches and the sessions."""
 
 import logging
 import secrets
@@ -14,7 +14,7 @@ from flask import Flask
 from gunicorn.app.base import BaseApplication
 from msgspec.structs import replace
 
-from app.config import Settings, load_settings
+from app.config import load_settings
 from app.console.caches import LocalCaches
 from app.console.web import create_console
 from app.terminal import config_argument
@@ -58,14 +58,10 @@ class _Server(BaseApplication):  # type: ignore[misc]
 @click.option("--label", help="A notice for the top of every page, such as 'Staging'.")
 def console(config: Path | None, port: int | None, label: str | None) -> None:
     """Serve web pages that show who needs a call, and each participant's data by day."""
-    serve(partial(load_settings, config), port, label)
-
-
-def serve(load_settings: Callable[[], Settings], port: int | None, label: str | None) -> None:
-    settings = load_settings()
-    console = settings.console
-    host = console.address[0]
-    address = host, console.address[1] if port is None else port
+    settings = load_settings(config)
+    section = settings.console
+    host = section.address[0]
+    address = host, section.address[1] if port is None else port
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server(address, family=family)
@@ -76,21 +72,21 @@ def serve(load_settings: Callable[[], Settings], port: int | None, label: str | 
         ) from None
     port = listener.getsockname()[1]
     name = {"0.0.0.0": "127.0.0.1", "::": "[::1]"}.get(host, f"[{host}]" if ":" in host else host)
-    url = f"{console.origin or f'http://{name}:{port}'}{console.prefix}/"
-    secret = None if console.has_login else secrets.token_urlsafe(32)
+    url = f"{section.origin or f'http://{name}:{port}'}{section.prefix}/"
+    secret = None if section.has_login else secrets.token_urlsafe(32)
     if secret:
         click.echo(f"The console is at {url}?secret={secret}")
         click.echo("Anyone with this link sees every project, until the console stops.")
     else:
         click.echo(f"The console is at {url}")
-    settings = replace(settings, console=replace(console, address=(host, port)))
+    settings = replace(settings, console=replace(section, address=(host, port)))
     # This is made here, so that a worker which replaces another accepts the same cookies.
     cookie_key = secrets.token_bytes(32)
 
     def create() -> Flask:
         logging.basicConfig(format="sluicegate: %(message)s", level=logging.INFO)
         caches = LocalCaches(settings)
-        caches.follow(load_settings)
+        caches.follow(partial(load_settings, config))
         threading.Thread(target=_log_progress, args=(caches,), daemon=True).start()
         return create_console(caches, secret=secret, cookie_key=cookie_key, label=label)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from app.config import Settings, load_settings
+from app.config import load_settings
 from app.config.console import duration_ms
 from app.console.attention import DEFAULT_SILENCE, Assessment, Attention, State, reasons_of
 from app.console.caches import LocalCaches
@@ -29,8 +29,6 @@ class Filter:
     silence_ms: int | None
     only_stuck: bool
     only_attention: bool
-    #: None leaves it to the output: a table shows both, and JSON what this gateway.yml is for.
-    rehearsal: bool | None
 
     def has(self, each: Assessment) -> bool:
         """With `--attention`, the time of `--silent` only says when a stream has stopped."""
@@ -87,16 +85,12 @@ def status(
         silence_ms = None if silent is None else duration_ms(silent)
     except ValueError as error:
         raise click.BadParameter(str(error), param_hint="--silent") from None
-    chosen = Filter(project, user, silence_ms, stuck, attention, rehearsal)
-    print_status(load_settings(config), chosen, as_json=as_json)
-
-
-def print_status(settings: Settings, wanted: Filter, *, as_json: bool) -> None:
-    """Raises SharedTopicError."""
-    caches = LocalCaches(settings, wanted.project and stored_id(wanted.project))
+    wanted = Filter(project, user, silence_ms, stuck, attention)
+    caches = LocalCaches(load_settings(config), project and stored_id(project))
     caches.read_once()
-    own_kind = settings.server.rehearsal if wanted.rehearsal is None else wanted.rehearsal
-    kinds = [own_kind] if as_json or wanted.rehearsal is not None else [False, True]
+    # Without the option, a table shows both kinds, and JSON the one that this gateway.yml is for.
+    own_kind = caches.settings.server.rehearsal if rehearsal is None else rehearsal
+    kinds = [own_kind] if as_json or rehearsal is not None else [False, True]
     has_printed = False
     for is_rehearsal in kinds:
         report = _Report(caches, wanted, is_rehearsal)

@@ -138,10 +138,7 @@ class _Guard:
 
 def _login_routes(login: Login) -> Blueprint:
     bp = Blueprint("login", __name__)
-
-    @bp.get("/login/callback")
-    def callback() -> Response:
-        return login.finish()
+    bp.add_url_rule("/login/callback", "callback", login.finish)
 
     @bp.post("/logout")
     def logout() -> str:

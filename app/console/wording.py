@@ -6,7 +6,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from app.console.attention import Assessment, Concern, Reason
-from app.console.explanations import Explanation, explain, explain_reason
+from app.console.explanations import OTHER_REASONS, Explanation, explain
 from app.terminal import utc_text
 from workers.telemetry.activity.format import DAY_MS, KEPT_DAYS, LastRefusal
 
@@ -52,7 +52,7 @@ def findings(each: Assessment, now_ms: int) -> list[Finding]:
         last = max(group, key=lambda concern: concern.time_ms)
         fact = _fact(last, sum(concern.records for concern in group), now_ms)
         topics = listed(concern.topic for concern in group)
-        words = explain(check) if check else explain_reason(reason)
+        words = explain(check) if check else OTHER_REASONS[reason]
         found.append(Finding(reason, device_name(each, source), topics, fact, words, last.refusal))
     return found
 

@@ -26,7 +26,7 @@ class Registry(Service):
         self._texts: dict[int, str] = {}
         #: The schema ids of each subject, in the order of its versions.
         self._subjects: dict[str, list[int]] = {}
-        self.app.get("/subjects")(self._list_subjects)
+        self.app.get("/subjects")(self.subjects)
         self.app.get("/subjects/<path:subject>/versions")(self._list_versions)
         self.app.get("/subjects/<path:subject>/versions/<version>")(self._get_version)
         self.app.get("/schemas/ids/<int(signed=True):schema_id>")(self._get_schema)
@@ -68,9 +68,6 @@ class Registry(Service):
     def _canonical(self, text: str) -> str:
         """Schemas share an id if this text is the same for them."""
         return json.dumps(json.loads(text), sort_keys=True)
-
-    def _list_subjects(self) -> list[str]:
-        return self.subjects()
 
     def _list_versions(self, subject: str) -> list[int]:
         return list(range(1, len(self._ids_of(subject)) + 1))
