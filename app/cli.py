@@ -13,7 +13,8 @@ import click
 from flask import Flask
 
 from app import tokens
-from app.terminal import printable
+from app.errors import CheckFailed
+from app.terminal import CommandFailed, printable
 
 
 class LazyCommand(click.Command):
@@ -77,14 +78,9 @@ def one_line_failures() -> Iterator[None]:
 
 
 def _expected_failures() -> tuple[type[Exception], ...]:
-    """These are imported only after a failure, because their modules load most of the gateway."""
-    from app.blocks.store import BlockNotChanged
+    """These are imported only after a failure, because `--help` and the token job need none."""
     from app.config import ConfigError
-    from app.errors import CheckFailed
-    from app.quarantine.corrections import BadCorrection
-    from app.quarantine.replay import Interrupted
     from workers.messages import PoolError, PoolStartError
     from workers.topics.shared import SharedTopicError
 
-    of_kafka = (Interrupted, PoolError, PoolStartError, SharedTopicError)
-    return (BadCorrection, BlockNotChanged, CheckFailed, ConfigError, *of_kafka)
+    return CheckFailed, CommandFailed, ConfigError, PoolError, PoolStartError, SharedTopicError

@@ -15,6 +15,10 @@ config_argument = click.argument(
 )
 
 
+class CommandFailed(Exception):
+    """One line that tells the operator why a command could not do its work."""
+
+
 def printable(text: str) -> str:
     """Escape control characters in a client's text, using JSON's escapes so JSON stays valid."""
     if text.isprintable():

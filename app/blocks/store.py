@@ -11,15 +11,12 @@ from app.blocks.format import (
     read_block,
     read_key,
 )
+from app.terminal import CommandFailed
 from workers.messages import PoolConfig
 from workers.telemetry.activity.format import NONE, stored_id
 from workers.topics.admin import Admin
 from workers.topics.follower import TopicCursor
 from workers.topics.shared import BLOCKS, TopicWriter
-
-
-class BlockNotChanged(Exception):
-    """One line that says why the list was left as it is."""
 
 
 def read_blocks(config: PoolConfig) -> list[Block]:
@@ -32,19 +29,19 @@ def blocks_in(records: dict[bytes, bytes]) -> list[Block]:
 
 
 def add_block(config: PoolConfig, block: Block) -> None:
-    """Return once Kafka has it. Raises SharedTopicError or BlockNotChanged."""
+    """Return once Kafka has it. Raises SharedTopicError or CommandFailed."""
     _ensure_topic(config)
     key = block_key(block.kind, block.id)
     existing = read_list(config).get(key)
     if existing is not None and read_block(block.kind, block.id, existing).cutoff > block.cutoff:
-        raise BlockNotChanged(
+        raise CommandFailed(
             f"This {block.kind} has a block that stops more tokens. Remove it first to narrow it."
         )
     TopicWriter(config, BLOCKS.name(config)).write([(key, block_value(block))])
 
 
 def remove_block(config: PoolConfig, kind: str, id_: str) -> None:
-    """Remove a block. Raises SharedTopicError or BlockNotChanged.
+    """Remove a block. Raises SharedTopicError or CommandFailed.
 
     For a user, it also removes what `mark_erased` wrote, under any issuer.
     """
@@ -56,7 +53,7 @@ def remove_block(config: PoolConfig, kind: str, id_: str) -> None:
         if key == block_key(kind, id_) or (kind == "user" and key.startswith(erased))
     ]
     if not keys:
-        raise BlockNotChanged(f"There is no block on this {kind}. Ids must match exactly.")
+        raise CommandFailed(f"There is no block on this {kind}. Ids must match exactly.")
     TopicWriter(config, BLOCKS.name(config)).write((key, None) for key in keys)
 
 
@@ -89,7 +86,7 @@ def _ensure_topic(config: PoolConfig) -> None:
         return
     policy = admin.settings(BLOCKS.name(config)).get("cleanup.policy", "compact")
     if policy != "compact":
-        raise BlockNotChanged(
+        raise CommandFailed(
             f"{BLOCKS.name(config)} has cleanup.policy={policy}, so Kafka would delete blocks. "
             "Set cleanup.policy=compact on it."
         )

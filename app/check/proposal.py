@@ -20,10 +20,6 @@ _PROPOSED_ID = 0
 _PART = "schema file"
 
 
-class _UnusableFile(Exception):
-    """The message names the file and the cause."""
-
-
 class _RegistryWithProposal(RegistryClient):
     """The registry as it would be with one more version in every subject."""
 
@@ -71,7 +67,7 @@ def check_proposal(
             subjects = {name if name in known else f"{name}-value" for name in named}
         else:
             subjects = _subjects_of_type(client, known, schema)
-    except _UnusableFile as error:
+    except InvalidSchema as error:
         yield Fault.INVALID_SETTING.found(_PART, str(error))
         return
     except (RegistryUnavailable, UnknownSchema) as error:
@@ -113,6 +109,6 @@ def _read_schema(path: Path, references: Sequence[Path]) -> Schema:
             text = read_schema_file(file)
             schema = parse_schema(text, texts)
         except InvalidSchema as error:
-            raise _UnusableFile(f"{file}: {error}") from None
+            raise InvalidSchema(f"{file}: {error}") from None
         texts.append(text)
     return schema

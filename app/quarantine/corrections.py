@@ -16,7 +16,7 @@ from app.errors import CheckFailed
 from app.quarantine.backlog import QuarantineEntry
 from app.quarantine.format import Quarantined
 from app.quarantine.rows import entry_row
-from app.terminal import printable
+from app.terminal import CommandFailed, printable
 
 _MAX_LINE_BYTES = 64 * 1024 * 1024
 _PIECE_BYTES = 256 * 1024
@@ -30,7 +30,7 @@ _REWORDED = {
 }
 
 
-class BadCorrection(Exception):
+class BadCorrection(CommandFailed):
     pass
 
 

@@ -30,13 +30,10 @@ from app.quarantine.corrections import BadCorrection, Correction, is_changed
 from app.quarantine.format import Quarantined, TokenFacts
 from app.quarantine.store import QuarantineWriter, rounds
 from app.registry.catalog import LATEST
+from app.terminal import CommandFailed
 from workers.topics.shared import SharedTopicError
 
 _MAX_FAULTS = 100
-
-
-class Interrupted(Exception):
-    """An outage has ended the replay. The message says what the next one will repeat."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,7 +160,7 @@ class Replay:
         )
         prepared = self._pipeline.prepare(submission, partial(decode_entry, entry, schema))
         if (refusal := prepared.outcome.refusal) and refusal.check.is_outage:
-            raise Interrupted(refusal.message)
+            raise CommandFailed(refusal.message)
         return prepared
 
     def _deliver(self, results: list[ReplayResult], writer: QuarantineWriter) -> None:
@@ -213,5 +210,7 @@ def _size_bytes(result: ReplayResult) -> int:
     return len(result.held.stored.value or b"") + (sum(batch.sizes_bytes) if batch else 0)
 
 
-def _interrupted(cause: str, consequence: str) -> Interrupted:
-    return Interrupted(f"Kafka failed ({cause}). {consequence}; the next replay sends them again.")
+def _interrupted(cause: str, consequence: str) -> CommandFailed:
+    """An outage has ended the replay. The message says what the next one will repeat."""
+    text = f"Kafka failed ({cause}). {consequence}; the next replay sends them again."
+    return CommandFailed(text)
