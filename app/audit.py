@@ -10,7 +10,7 @@ import secrets
 import socket
 import sys
 import time
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 import click
@@ -22,7 +22,7 @@ from app.pool import command_config
 from app.terminal import config_argument, one_text, printable, utc_text
 from workers.messages import PoolConfig
 from workers.topics.admin import Admin
-from workers.topics.follower import TopicCursor
+from workers.topics.follower import all_records
 from workers.topics.shared import AUDIT, TopicWriter
 
 
@@ -74,15 +74,13 @@ def record_action(config: PoolConfig, action: Action) -> None:
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object for each action.")
 def audit(config: Path | None, about: str | None, as_json: bool) -> None:
     """Print who blocked, erased, discarded or corrected something, oldest first."""
-    kafka = command_config(load_settings(config))
-    with closing(TopicCursor(kafka, AUDIT.name(kafka))) as cursor:
-        for record in cursor.new_records():
-            try:
-                done = msgspec.json.decode(record.value or b"", type=Action)
-            except (msgspec.DecodeError, UnicodeDecodeError):
-                click.echo(f"The record at offset {record.offset} cannot be read.", err=True)
-                continue
-            if about is None or digest_of(about) in done.what:
-                why = done.reason or "no reason was given"
-                line = printable(f"{done.at}  {done.by}  {done.action} {done.what}: {why}")
-                click.echo(json.dumps(msgspec.structs.asdict(done)) if as_json else line)
+    for record in all_records(command_config(load_settings(config)), AUDIT):
+        try:
+            done = msgspec.json.decode(record.value or b"", type=Action)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            click.echo(f"The record at offset {record.offset} cannot be read.", err=True)
+            continue
+        if about is None or digest_of(about) in done.what:
+            why = done.reason or "no reason was given"
+            line = printable(f"{done.at}  {done.by}  {done.action} {done.what}: {why}")
+            click.echo(json.dumps(msgspec.structs.asdict(done)) if as_json else line)

@@ -1,6 +1,6 @@
 """Finds out whether the recorded activity knows an id."""
 
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import msgspec
 
@@ -13,7 +13,7 @@ from workers.telemetry.activity.format import (
     read_totals,
     stored_id,
 )
-from workers.topics.follower import TopicCursor
+from workers.topics.follower import all_records
 from workers.topics.shared import ACTIVITY
 
 SEEN_IN = f"as far as the recorded activity of {KEPT_DAYS} days shows"
@@ -22,13 +22,12 @@ SEEN_IN = f"as far as the recorded activity of {KEPT_DAYS} days shows"
 def is_recorded(config: PoolConfig, kind: str, id_: str) -> bool:
     """`kind` is "user", "source" or "project". Raises SharedTopicError."""
     wanted = stored_id(id_)
-    with closing(TopicCursor(config, ACTIVITY.name(config))) as cursor:
-        for _, _, _, value in cursor.new_records():
-            # Looking for the id's bytes first saves decoding nearly every record.
-            if value and wanted.encode() in value and (totals := read_totals(value)):
-                ids = table_of(totals) if kind == "source" else [getattr(totals.activity_key, kind)]
-                if wanted in ids:
-                    return True
+    for _, _, _, value in all_records(config, ACTIVITY):
+        # Looking for the id's bytes first saves decoding nearly every record.
+        if value and wanted.encode() in value and (totals := read_totals(value)):
+            ids = table_of(totals) if kind == "source" else [getattr(totals.activity_key, kind)]
+            if wanted in ids:
+                return True
     return False
 
 

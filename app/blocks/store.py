@@ -1,7 +1,5 @@
 """Reads and changes the block list in Kafka, for the operator's commands."""
 
-from contextlib import closing
-
 from app.blocks.format import (
     ERASED_VALUE,
     Block,
@@ -15,7 +13,7 @@ from app.terminal import CommandFailed
 from workers.messages import PoolConfig
 from workers.telemetry.activity.format import NONE, stored_id
 from workers.topics.admin import Admin
-from workers.topics.follower import TopicCursor
+from workers.topics.follower import all_records
 from workers.topics.shared import BLOCKS, TopicWriter
 
 
@@ -71,11 +69,10 @@ def is_erased(config: PoolConfig, user: str, issuer: str | None = None) -> bool:
 def read_list(config: PoolConfig) -> dict[bytes, bytes]:
     """Return the last value of each key, in the order in which those were written."""
     values: dict[bytes, bytes] = {}
-    with closing(TopicCursor(config, BLOCKS.name(config))) as cursor:
-        for _, _, key, value in cursor.new_records():
-            values.pop(key or b"", None)
-            if key and value is not None:
-                values[key] = value
+    for _, _, key, value in all_records(config, BLOCKS):
+        values.pop(key or b"", None)
+        if key and value is not None:
+            values[key] = value
     return values
 
 

@@ -7,7 +7,7 @@ from msgspec import DecodeError, msgpack
 from app.roster.format import VERSION, Roster
 from workers.messages import PoolConfig
 from workers.topics.admin import Admin
-from workers.topics.follower import TopicCursor
+from workers.topics.follower import all_records
 from workers.topics.shared import ROSTER, TopicWriter
 
 _KEY = b"roster"
@@ -16,11 +16,10 @@ _KEY = b"roster"
 def last_roster(config: PoolConfig) -> Roster | None:
     """Raises SharedTopicError."""
     last = b""
-    with closing(TopicCursor(config, ROSTER.name(config))) as cursor:
-        for _, _, key, value in cursor.new_records():
-            # The gateways' heartbeats in this topic have another key.
-            if key == _KEY:
-                last = value or b""
+    for _, _, key, value in all_records(config, ROSTER):
+        # The gateways' heartbeats in this topic have another key.
+        if key == _KEY:
+            last = value or b""
     with suppress(DecodeError, UnicodeDecodeError):
         roster = msgpack.decode(last, type=Roster)
         return roster if roster.version == VERSION else None

@@ -16,7 +16,7 @@ from typing import Protocol
 
 from workers.messages import NO_LIMIT, PoolConfig
 from workers.topics.reader import KafkaRecord, TopicReader
-from workers.topics.shared import SharedTopicError
+from workers.topics.shared import SharedTopic, SharedTopicError
 
 logger = logging.getLogger(__name__)
 
@@ -136,6 +136,12 @@ class TopicCursor:
         gap_s, self._refreshed_at = time.monotonic() - self._refreshed_at, time.monotonic()
         self._is_outdated |= was_deleted or gap_s > _READ_AGAIN_AFTER_S
         return self._reader
+
+
+def all_records(config: PoolConfig, topic: SharedTopic) -> Iterator[KafkaRecord]:
+    """Yield what the topic holds now. Raises SharedTopicError."""
+    with closing(TopicCursor(config, topic.name(config))) as cursor:
+        yield from cursor.new_records()
 
 
 class Follower:
