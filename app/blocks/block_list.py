@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection
 
 from app.auth.sender import Sender
-from app.blocks.format import KINDS, erased_key, read_block, read_key
+from app.blocks.format import KINDS, blocks_in, erased_key
 from app.codec.binary.stored_key import StoredKey
 from app.errors import Reason, Refused, Unavailable
 from app.overload.deadline import Deadline
@@ -40,7 +40,7 @@ class BlockList:
         self._source = source
         #: For each kind and id, the time before which its tokens are stopped.
         self.cutoffs: dict[str, dict[str, float]] = {kind: {} for kind in KINDS}
-        self._erased: set[bytes] = set()
+        self._keys: set[bytes] = set()
         self._trusted_until = _NEVER
         self._error: str | None = None
         self._is_watching = False
@@ -69,14 +69,10 @@ class BlockList:
     def update(self, blocks: Blocks) -> None:
         if blocks.records is not None:
             cutoffs: dict[str, dict[str, float]] = {kind: {} for kind in KINDS}
-            erased: set[bytes] = set()
-            for key, value in blocks.records.items():
-                if named := read_key(key):
-                    cutoffs[named[0]][named[1]] = read_block(*named, value).cutoff
-                else:
-                    erased.add(key)
+            for block in blocks_in(blocks.records):
+                cutoffs[block.kind][block.id] = block.cutoff
             self.cutoffs = cutoffs
-            self._erased = erased
+            self._keys = set(blocks.records)
         if blocks.confirmed_at is not None:
             self._trusted_until = blocks.confirmed_at + MAX_AGE_S
             age_s = time.monotonic() - blocks.confirmed_at
@@ -90,7 +86,7 @@ class BlockList:
 
     def may_be_erased(self, user: str, issuer: str) -> bool:
         """Whether this user was erased, or we cannot tell because the list is out of date."""
-        return erased_key(user, issuer) in self._erased or not self.is_current()
+        return erased_key(user, issuer) in self._keys or not self.is_current()
 
     def check_token(self, sender: Sender) -> None:
         """Raise if the copy at hand stops this token. It never waits."""

@@ -2,6 +2,8 @@
 
 import hashlib
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 
 import msgspec
 from msgspec import Struct
@@ -56,16 +58,16 @@ def erased_key(user: str, issuer: str) -> bytes:
     return f"erased:{digest_of(user)}:{issuer}".encode()
 
 
-def read_key(key: bytes | None) -> tuple[str, str] | None:
-    """Return the kind and the id, or None if the record is not a block."""
-    try:
-        kind, _, id_ = (key or b"").decode().partition(":")
-    except UnicodeDecodeError:
-        return None
-    return (kind, id_) if kind in KINDS else None
+def blocks_in(records: dict[bytes, bytes]) -> Iterator[Block]:
+    """Yield the records that are blocks, and skip the others."""
+    for key, value in records.items():
+        with suppress(UnicodeDecodeError):
+            kind, _, id_ = (key or b"").decode().partition(":")
+            if kind in KINDS:
+                yield _read_block(kind, id_, value)
 
 
-def read_block(kind: str, id_: str, data: bytes) -> Block:
+def _read_block(kind: str, id_: str, data: bytes) -> Block:
     """A value that this version cannot read blocks the id entirely, which is the safe side."""
     try:
         value = _decode_value(data)

@@ -1,14 +1,6 @@
 """Reads and changes the block list in Kafka, for the operator's commands."""
 
-from app.blocks.format import (
-    ERASED_VALUE,
-    Block,
-    block_key,
-    block_value,
-    erased_key,
-    read_block,
-    read_key,
-)
+from app.blocks.format import ERASED_VALUE, Block, block_key, block_value, blocks_in, erased_key
 from app.terminal import CommandFailed
 from workers.messages import PoolConfig
 from workers.telemetry.activity.format import NONE, stored_id
@@ -19,19 +11,15 @@ from workers.topics.shared import BLOCKS, TopicWriter
 
 def read_blocks(config: PoolConfig) -> list[Block]:
     """Return the blocks, oldest first. Raises SharedTopicError."""
-    return blocks_in(read_list(config))
-
-
-def blocks_in(records: dict[bytes, bytes]) -> list[Block]:
-    return [read_block(*named, value) for key, value in records.items() if (named := read_key(key))]
+    return list(blocks_in(read_list(config)))
 
 
 def add_block(config: PoolConfig, block: Block) -> None:
     """Return once Kafka has it. Raises SharedTopicError or CommandFailed."""
     _ensure_topic(config)
     key = block_key(block.kind, block.id)
-    existing = read_list(config).get(key)
-    if existing is not None and read_block(block.kind, block.id, existing).cutoff > block.cutoff:
+    existing = [each for each in read_blocks(config) if block_key(each.kind, each.id) == key]
+    if any(each.cutoff > block.cutoff for each in existing):
         raise CommandFailed(
             f"This {block.kind} has a block that stops more tokens. Remove it first to narrow it."
         )

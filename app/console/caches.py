@@ -14,8 +14,8 @@ from msgspec.structs import replace
 
 from app.activity.store import ActivityStore
 from app.activity.summary import Name
-from app.blocks.format import Block, erased_key
-from app.blocks.store import blocks_in, read_list
+from app.blocks.format import Block, blocks_in, erased_key
+from app.blocks.store import read_list
 from app.config import ConfigError, Settings
 from app.errors import CheckFailed
 from app.pool import command_config
