@@ -1,7 +1,6 @@
 """Local copies of all that the console judges: activity, blocks, quarantine and the roster."""
 
 import logging
-import re
 import threading
 import time
 from collections.abc import Callable, Iterable
@@ -20,6 +19,7 @@ from app.config import ConfigError, Settings
 from app.errors import CheckFailed
 from app.pool import command_config
 from app.quarantine.backlog import Backlog, QuarantineEntry
+from app.quarantine.rows import without_positions
 from app.roster.format import Roster
 from app.roster.portal import PortalError, fetch_roster
 from app.roster.store import last_roster, save_roster
@@ -175,11 +175,6 @@ class LocalCaches:
             self._saved_roster = roster
         except SharedTopicError as error:
             log.warning("No copy of the roster is kept for when the portal is down. %s", error)
-
-
-def without_positions(text: str) -> str:
-    """Take the indexes out of a path or a message, so that faults of one cause read the same."""
-    return re.sub(r"\[\d+\]", "[]", text).removeprefix("records[].")
 
 
 def _grouped(backlog: Iterable[QuarantineEntry]) -> dict[Name, list[Waiting]]:

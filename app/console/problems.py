@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from app.activity.summary import Name
 from app.console.attention import Assessment, Attention
-from app.console.caches import without_positions
 from app.console.explanations import OTHER_REASONS, Explanation, explain
+from app.quarantine.rows import without_positions
 
 
 @dataclass(slots=True)

@@ -10,8 +10,6 @@ from app.codec.stats import ConversionStats
 from app.quarantine.backlog import QuarantineEntry
 from app.terminal import utc_text
 
-_POSITION = re.compile(r"^records\[\d+\]\.|(?<=\[)\d+(?=\])")
-
 Row = dict[str, Any]
 
 
@@ -69,6 +67,11 @@ def as_text(row: Row) -> str:
     return "  ".join(words)
 
 
+def without_positions(text: str) -> str:
+    """Take the indexes out of a path or a message, so that faults of one cause read the same."""
+    return re.sub(r"\[\d+\]", "[]", text).removeprefix("records[].")
+
+
 @dataclass(slots=True)
 class _Cause:
     """The entries of one topic that have their first fault in the same field."""
@@ -86,7 +89,7 @@ def summary(entries: Iterable[QuarantineEntry]) -> list[str]:
     causes: dict[tuple[str, str], _Cause] = {}
     for held in entries:
         if entry := held.entry:
-            name = entry.topic, _POSITION.sub("", entry.path)
+            name = entry.topic, without_positions(entry.path)
             if (cause := causes.get(name)) is None:
                 example = entry.reason.removeprefix(f"{entry.path}: ")
                 cause = causes[name] = _Cause(example, entry.time_ms)
