@@ -1,12 +1,11 @@
 """What `check` says about a schema file, before it is registered."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import Path
 
 from app.check.finding import Fault, Finding, listed
-from app.check.schemas import PARALLEL_SUBJECTS, check_versions, gateway_subjects, registry_problem
+from app.check.schemas import ask_each, check_versions, gateway_subjects, registry_problem
 from app.codec.errors import InvalidSchema
 from app.codec.schema.files import read_schema_file
 from app.codec.schema.parse import Schema, parse_schema
@@ -96,9 +95,7 @@ def _subjects_of_type(client: RegistryClient, subjects: list[str], schema: Schem
 
     if not isinstance(schema.root, Record | Enum | Fixed):
         return set()
-    with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:
-        matches = threads.map(has_that_type, subjects)
-        return {subject for subject, match in zip(subjects, matches, strict=True) if match}
+    return {subject for subject, has_it in ask_each(has_that_type, subjects).items() if has_it}
 
 
 def _read_schema(path: Path, references: Sequence[Path]) -> Schema:

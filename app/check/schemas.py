@@ -5,11 +5,10 @@ Each version goes through the gateway's own `Catalog.route`, so the two cannot d
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from itertools import compress
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from app.check.finding import Fault, Finding, listed, untrusted
 from app.codec.errors import Unmappable
@@ -26,8 +25,9 @@ from app.registry.errors import (
     UnusableSchema,
 )
 
-PARALLEL_SUBJECTS = 8
+T = TypeVar("T")
 
+_PARALLEL_SUBJECTS = 8
 _LATEST, _MAPPED, _AS_SENT, _REFUSED = "latest", "mapped", "stored as sent", "refused"
 _SCHEMA_ERRORS = (UnknownSchema, UnreadableSchema, UnusableSchema)
 
@@ -39,6 +39,12 @@ class _Verdict(NamedTuple):
     #: The rest of the sentence that reports this verdict. It does not name the subject.
     detail: str = ""
     fault: Fault | None = None
+
+
+def ask_each(ask: Callable[[str], T], names: list[str]) -> dict[str, T]:
+    """Return the answer for each subject or topic. Several are asked about at a time."""
+    with ThreadPoolExecutor(_PARALLEL_SUBJECTS) as threads:
+        return dict(zip(names, threads.map(ask, names), strict=True))
 
 
 def gateway_subjects(settings: Settings, subjects: Iterable[str]) -> list[str]:
@@ -65,8 +71,7 @@ def unlisted_subjects(client: RegistryClient, topics: Iterable[str], known: set[
         return False
 
     wanted = list({f"{topic}-{side}" for topic in topics for side in ("key", "value")} - known)
-    with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:
-        return set(compress(wanted, threads.map(is_served, wanted)))
+    return {subject for subject, served in ask_each(is_served, wanted).items() if served}
 
 
 def key_fields(client: RegistryClient, topics: list[str]) -> dict[str, set[str]]:
@@ -78,9 +83,8 @@ def key_fields(client: RegistryClient, topics: list[str]) -> dict[str, set[str]]
             return set(root.fields) if isinstance(root, Record) else set()
         return None
 
-    with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:
-        found = zip(topics, threads.map(fields_of, topics), strict=True)
-        return {topic: fields for topic, fields in found if fields is not None}
+    found = ask_each(fields_of, topics)
+    return {topic: fields for topic, fields in found.items() if fields is not None}
 
 
 def registry_problem(text: str) -> Finding:
@@ -94,14 +98,13 @@ def check_versions(
     """Report subjects with the same verdicts together, and omit a latest version that works."""
     catalog = Catalog(settings.registry, client)
     try:
-        with ThreadPoolExecutor(PARALLEL_SUBJECTS) as threads:
-            tried = list(threads.map(lambda name: _try_subject(catalog, client, name), subjects))
+        tried = ask_each(lambda name: _try_subject(catalog, client, name), subjects)
     except RegistryUnavailable as error:
         yield registry_problem(f"the schemas were not tried: {error}")
         return
     sharing: dict[tuple[_Verdict, tuple[int, ...]], list[str]] = defaultdict(list)
     totals: Counter[str] = Counter()
-    for subject, verdicts in zip(subjects, tried, strict=True):
+    for subject, verdicts in tried.items():
         for verdict, numbers in verdicts.items():
             totals[verdict.fate] += len(numbers)
             if verdict.fate != _LATEST:
