@@ -6,17 +6,12 @@ Each reader removes the properties that it has used.
 import re
 
 from cryptography import x509
-from cryptography.hazmat.primitives.serialization import (
-    Encoding,
-    NoEncryption,
-    PrivateFormat,
-    load_pem_private_key,
-)
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from msgspec.structs import replace
 
 from app.config.errors import ConfigError
 from app.config.settings import BearerSettings, OAuthClient, RegistrySettings
-from app.config.stores import check_certificates, check_private_key, translate_stores
+from app.config.stores import check_certificates, open_private_key, translate_stores
 from app.config.values import Value
 
 _BEARER = "bearer.auth."
@@ -72,9 +67,7 @@ def _header(value: Value) -> str:
 
 def with_certificates(settings: RegistrySettings, properties: dict[str, Value]) -> RegistrySettings:
     """Add the trust store and the key store, which take the same forms as Kafka's."""
-    translated = translate_stores(properties)
-    properties.clear()
-    properties.update(translated)
+    translate_stores(properties)
     if location := properties.pop("ssl.ca.location", None):
         check_certificates(location, location.file())
         settings = replace(settings, ca_file=str(location.path()))
@@ -92,9 +85,7 @@ def _client_pem(properties: dict[str, Value]) -> bytes | None:
         return None
     # Confluent's Python client also takes one file that holds both.
     key, password = key or chain, properties.pop("ssl.key.password", None)
-    check_private_key(*key, password)
-    secret = password.text.encode() if password and b"ENCRYPTED" in key[1] else None
-    private_key = load_pem_private_key(key[1], secret)
+    private_key = open_private_key(*key, password)
     try:
         certificates = x509.load_pem_x509_certificates(chain[1])
     except ValueError:

@@ -43,8 +43,9 @@ def translate_security(
             raise check.error("must be https, or empty to skip the check of the host name")
         result[HOSTNAME_CHECK] = Value(check.name, check.text.lower() or "none")
     if "SASL" in protocol:
-        result = _with_login(section, result)
-    return translate_stores(result)
+        _translate_login(section, result)
+    translate_stores(result)
+    return result
 
 
 def _brokers(value: Value, protocol: str) -> Value:
@@ -62,21 +63,20 @@ def _brokers(value: Value, protocol: str) -> Value:
     return Value(value.name, ",".join(addresses))
 
 
-def _with_login(section: str, properties: dict[str, Value]) -> dict[str, Value]:
-    result = dict(properties)
+def _translate_login(section: str, properties: dict[str, Value]) -> None:
     choices = f"{', '.join(_WITH_PASSWORD)} or OAUTHBEARER"
-    stated = result.get("sasl.mechanism")
+    stated = properties.get("sasl.mechanism")
     if stated is None:
         raise ConfigError(f"{section}.sasl.mechanism is missing; choose {choices}")
     mechanism = stated.word().upper()
-    result["sasl.mechanism"] = Value(stated.name, mechanism)
-    if jaas := result.pop("sasl.jaas.config", None):
+    properties["sasl.mechanism"] = Value(stated.name, mechanism)
+    if jaas := properties.pop("sasl.jaas.config", None):
         for name, text in parse_jaas(jaas).items():
-            if other := result.get(name):
+            if other := properties.get(name):
                 raise jaas.conflict(other)
-            result[name] = Value(jaas.name, text)
+            properties[name] = Value(jaas.name, text)
     if mechanism in _WITH_PASSWORD:
-        user, secret = result.get("sasl.username"), result.get("sasl.password")
+        user, secret = properties.get("sasl.username"), properties.get("sasl.password")
         if (given := user or secret) and not (user and secret):
             raise given.error(f"is set without sasl.{'password' if user else 'username'}")
         if jaas and not given:
@@ -85,12 +85,11 @@ def _with_login(section: str, properties: dict[str, Value]) -> dict[str, Value]:
             raise ConfigError(f"{section}.sasl.jaas.config is missing; {mechanism} needs a login")
     elif mechanism != "OAUTHBEARER":
         raise stated.error(f"must be {choices}; Kerberos is not supported")
-    elif not {"sasl.oauthbearer.method", "enable.sasl.oauthbearer.unsecure.jwt"} & result.keys():
+    elif {"sasl.oauthbearer.method", "enable.sasl.oauthbearer.unsecure.jwt"}.isdisjoint(properties):
         # Java's settings name no method, since the callback handler's class implies it.
         # librdkafka calls the same client credentials grant `oidc`.
-        if missing := [name for name in _OAUTH_LOGIN if name not in result]:
+        if missing := [name for name in _OAUTH_LOGIN if name not in properties]:
             raise stated.error(f"OAUTHBEARER needs {missing[0]}, or its option in sasl.jaas.config")
         # Java also takes a file: URL here, which librdkafka cannot use. This refuses one.
-        result["sasl.oauthbearer.token.endpoint.url"].url()
-        result["sasl.oauthbearer.method"] = Value(stated.name, "oidc")
-    return result
+        properties["sasl.oauthbearer.token.endpoint.url"].url()
+        properties["sasl.oauthbearer.method"] = Value(stated.name, "oidc")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import UnsupportedAlgorithm
+from cryptography.hazmat.primitives.asymmetric.types import PrivateKeyTypes
 from cryptography.hazmat.primitives.serialization import (
     Encoding,
     NoEncryption,
@@ -79,22 +80,21 @@ def certificate_expiry_epoch_s(*clients: Mapping[str, str]) -> float | None:
     return min(times, default=None)
 
 
-def translate_stores(properties: dict[str, Value]) -> dict[str, Value]:
-    """The properties with Java's `ssl.truststore.*` and `ssl.keystore.*` replaced."""
-    rest = dict(properties)
+def translate_stores(properties: dict[str, Value]) -> None:
+    """Replace Java's `ssl.truststore.*` and `ssl.keystore.*` among these properties."""
     for kind in ("ssl.truststore.type", "ssl.keystore.type"):
-        if (value := rest.pop(kind, None)) and value.word().upper() not in ("PEM", "PKCS12", "JKS"):
+        value = properties.pop(kind, None)
+        if value and value.word().upper() not in ("PEM", "PKCS12", "JKS"):
             raise value.error("must be PEM or PKCS12")
-    for key, value in (_trust(rest) | _identity(rest)).items():
-        if key in rest:
-            raise value.conflict(rest[key])
-        rest[key] = value
-    return rest
+    for key, value in (_trust(properties) | _identity(properties)).items():
+        if key in properties:
+            raise value.conflict(properties[key])
+        properties[key] = value
 
 
-def _trust(rest: dict[str, Value]) -> dict[str, Value]:
+def _trust(properties: dict[str, Value]) -> dict[str, Value]:
     location, password, inline = (
-        rest.pop(f"ssl.truststore.{part}", None)
+        properties.pop(f"ssl.truststore.{part}", None)
         for part in ("location", "password", "certificates")
     )
     if location and inline:
@@ -116,9 +116,9 @@ def _trust(rest: dict[str, Value]) -> dict[str, Value]:
     return {"ssl.ca.pem": Value(location.name, pem.decode())}
 
 
-def _identity(rest: dict[str, Value]) -> dict[str, Value]:
+def _identity(properties: dict[str, Value]) -> dict[str, Value]:
     location, password, key, chain = (
-        rest.pop(f"ssl.keystore.{part}", None)
+        properties.pop(f"ssl.keystore.{part}", None)
         for part in ("location", "password", "key", "certificate.chain")
     )
     if inline := key or chain:
@@ -127,7 +127,7 @@ def _identity(rest: dict[str, Value]) -> dict[str, Value]:
         if not (key and chain):
             raise inline.error("needs both ssl.keystore.key and ssl.keystore.certificate.chain")
         key = _rewrapped(key)
-        check_private_key(key, key.text.encode(), rest.get("ssl.key.password"))
+        open_private_key(key, key.text.encode(), properties.get("ssl.key.password"))
         return {"ssl.key.pem": key, "ssl.certificate.pem": _inline_certificates(chain)}
     if location is None:
         if password:
@@ -136,9 +136,9 @@ def _identity(rest: dict[str, Value]) -> dict[str, Value]:
     if is_pem(location):
         path = Value(location.name, str(location.path()))
         check_certificates(location, location.file())
-        check_private_key(location, location.file(), rest.get("ssl.key.password"))
+        open_private_key(location, location.file(), properties.get("ssl.key.password"))
         return {"ssl.key.location": path, "ssl.certificate.location": path}
-    rest.pop("ssl.key.password", None)
+    properties.pop("ssl.key.password", None)
     return _pkcs12_identity(location, password)
 
 
@@ -159,11 +159,11 @@ def _pkcs12_identity(location: Value, password: Value | None) -> dict[str, Value
     }
 
 
-def check_private_key(value: Value, pem: bytes, password: Value | None) -> None:
+def open_private_key(value: Value, pem: bytes, password: Value | None) -> PrivateKeyTypes:
     # Without its password, OpenSSL would prompt on the terminal and hold up the start.
     secret = password.text.encode() if password and b"ENCRYPTED" in pem else None
     try:
-        load_pem_private_key(pem, secret)
+        return load_pem_private_key(pem, secret)
     except (ValueError, TypeError, UnsupportedAlgorithm):
         raise value.error("holds no private key, or ssl.key.password does not open it") from None
 
