@@ -11,6 +11,7 @@ from app.blocks.block_list import BlockList
 from app.blocks.store import read_list
 from app.check.finding import Fault, Finding, untrusted
 from app.config import Settings
+from app.config.console import matches
 from app.errors import Refused
 from app.pool import command_config, lazy_pool
 from workers.messages import UNKNOWN, Blocks
@@ -45,9 +46,8 @@ def check_rules(settings: Settings, all_topics: Collection[str]) -> Iterator[Fin
         if unused := [pattern for pattern in own if not _matching(topics, [pattern])]:
             text = f"{place} matches no topic with {', '.join(unused)}"
             findings.append(Fault.UNMATCHED_PATTERN.found("rules", text))
-    in_lower_case = [name.lower() for name in topics]
     for at, each in enumerate(settings.console.expect):
-        if not _matching(in_lower_case, [each.topic.lower()]):
+        if not any(matches(name, each.topic, ignore_case=True) for name in topics):
             text = f"console.expect[{at}] matches no topic with {each.topic}"
             findings.append(Fault.UNMATCHED_PATTERN.found("rules", text))
     for rule in rules:

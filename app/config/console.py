@@ -121,13 +121,15 @@ class ConsoleSettings(SettingsStruct, frozen=True):
         """Return the time of the first entry of `expect` that matches, if one does."""
         for each in self.expect:
             pairs = (project, each.project), (topic, each.topic), (device, each.device)
-            if all(matches(name.lower(), pattern.lower()) for name, pattern in pairs):
+            if all(matches(name, pattern, ignore_case=True) for name, pattern in pairs):
                 return each.within_ms
         return None
 
 
-def matches(name: str, pattern: str) -> bool:
+def matches(name: str, pattern: str, *, ignore_case: bool = False) -> bool:
     """Only `*` and `?` are wildcards. A no-break space, as pasted text has, is a space."""
+    if ignore_case:
+        name, pattern = name.lower(), pattern.lower()
     return fnmatchcase(name, re.sub(r"\s", " ", pattern).replace("[", "[[]"))
 
 
