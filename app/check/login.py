@@ -3,7 +3,6 @@
 import re
 import secrets
 from collections.abc import Iterator
-from typing import NamedTuple
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 from authlib.common.urls import add_params_to_uri
@@ -19,12 +18,6 @@ from app.fetch import FetchError, HttpClient
 _PART = "console login"
 _MAX_REPLY_BYTES = 256 * 1024
 _CLIENT_ERRORS = re.compile(rb'"(invalid_client|unauthorized_client|unsupported_grant_type)"')
-
-
-class _Endpoints(NamedTuple):
-    authorization: str
-    token: str
-    keys: str
 
 
 def check_login(console: ConsoleSettings) -> Iterator[Finding]:
@@ -53,8 +46,9 @@ def check_login(console: ConsoleSettings) -> Iterator[Finding]:
 def _try_login(
     client: OidcSettings | PortalSettings, section: str, callback: str
 ) -> Finding | None:
-    endpoints, http = _endpoints(client), HttpClient(max_bytes=_MAX_REPLY_BYTES)
-    if not fetch_keys(endpoints.keys):
+    login_url, token_url, keys_url = _endpoints(client)
+    http = HttpClient(max_bytes=_MAX_REPLY_BYTES)
+    if not fetch_keys(keys_url):
         raise KeySetError("it publishes no usable key")
     invented = secrets.token_urlsafe(48)
     common = {"client_id": client.client_id, "redirect_uri": callback}
@@ -65,7 +59,7 @@ def _try_login(
     if client.client_secret is not None:
         headers["Authorization"] = basic_header(client.client_id, client.client_secret)
     body = urlencode(form | common).encode()
-    reply = http.request("POST", endpoints.token, headers, body, timeout_s=TIMEOUT_S)
+    reply = http.request("POST", token_url, headers, body, timeout_s=TIMEOUT_S)
     if reply.status == 401 or _CLIENT_ERRORS.search(reply.body):
         text = f"its token endpoint refuses the client with {reply.status}"
         return Fault.LOGIN_CLIENT_REFUSED.found(_PART, text, section)
@@ -74,7 +68,7 @@ def _try_login(
     query["code_challenge"] = create_s256_code_challenge(invented)
     if isinstance(client, OidcSettings):
         query |= {"scope": client.scope, "nonce": invented}
-    url = add_params_to_uri(endpoints.authorization, query)
+    url = add_params_to_uri(login_url, query)
     reply = http.request("GET", url, {"Accept": "text/html"}, timeout_s=TIMEOUT_S)
     # Some servers refuse with a status, and others by a redirect that names an error.
     errors = parse_qs(urlsplit(reply.headers.get("Location", "")).query).get("error")
@@ -84,10 +78,10 @@ def _try_login(
     return None
 
 
-def _endpoints(client: OidcSettings | PortalSettings) -> _Endpoints:
+def _endpoints(client: OidcSettings | PortalSettings) -> list[str]:
     if isinstance(client, PortalSettings):
-        return _Endpoints(*(f"{client.url}/oauth/{n}" for n in ("authorize", "token", "token_key")))
+        return [f"{client.url}/oauth/{name}" for name in ("authorize", "token", "token_key")]
     found = discover(client.issuer)
     if not (found.authorization_endpoint and found.token_endpoint):
         raise KeySetError("its OpenID configuration names no authorization or token endpoint")
-    return _Endpoints(found.authorization_endpoint, found.token_endpoint, found.jwks_uri)
+    return [found.authorization_endpoint, found.token_endpoint, found.jwks_uri]

@@ -8,9 +8,7 @@ from app.config.quota import Quota
 from app.config.rules import AccessRule
 from app.config.settings import (
     AuthSettings,
-    KafkaSettings,
     ProviderSettings,
-    QuarantineSettings,
     RegistrySettings,
     RetrySettings,
     ServerSettings,
@@ -22,11 +20,9 @@ __all__ = [
     "AuthSettings",
     "ConfigError",
     "ConsoleSettings",
-    "KafkaSettings",
     "OidcSettings",
     "PortalSettings",
     "ProviderSettings",
-    "QuarantineSettings",
     "Quota",
     "RegistrySettings",
     "RetrySettings",
