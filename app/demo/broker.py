@@ -46,11 +46,8 @@ class Broker:
             "log_level": 0,
             "logger": _SILENT,
         }
-        consumer = Consumer(settings)
-        try:
+        with Consumer(settings) as consumer:
             return _read_to_end(consumer, topic)
-        finally:
-            consumer.close()
 
 
 def _read_to_end(consumer: Consumer, topic: str) -> list[Message]:

@@ -15,13 +15,10 @@ _KEY = b"roster"
 
 def last_roster(config: PoolConfig) -> Roster | None:
     """Raises SharedTopicError."""
-    last = b""
-    for _, _, key, value in all_records(config, ROSTER):
-        # The gateways' heartbeats in this topic have another key.
-        if key == _KEY:
-            last = value or b""
+    # The gateways' heartbeats in this topic have another key.
+    last = {record.key: record.value for record in all_records(config, ROSTER)}.get(_KEY)
     with suppress(DecodeError, UnicodeDecodeError):
-        roster = msgpack.decode(last, type=Roster)
+        roster = msgpack.decode(last or b"", type=Roster)
         return roster if roster.version == VERSION else None
     return None
 
