@@ -3,10 +3,11 @@
 import math
 import struct
 from bisect import bisect_left, bisect_right
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from functools import lru_cache
+from itertools import pairwise
 from typing import cast
 
 from app.codec.binary.walker import Walker
@@ -96,22 +97,29 @@ def _time_fields(key: Schema | None, value: Schema | None) -> list[_TimeField]:
 
 
 def measured_times(
-    runs: Sequence[Run], key: Registered | None, value: Registered | None
-) -> list[float]:
-    """Return the time of each record that has one, in the order of the runs and in any unit."""
+    owners: Sequence[Sequence[Run]], key: Registered | None, value: Registered | None
+) -> list[list[float]]:
+    """For each owner's runs, return the times of the records that have one, in any unit."""
     fields = _time_fields(key.schema if key else None, value.schema if value else None)
-    times: list[float] = []
-    for run in runs if fields else ():
-        is_plain = all(run.values) and not fields[0].is_in_key
-        if is_plain and (found := fields[0].read_all(cast(list[bytes], run.values))):
-            times += found
-            continue
+    values: list[bytes | None] = []
+    ends = [0]
+    for runs in owners:
+        for run in runs:
+            values += run.values
+        ends.append(len(values))
+    is_plain = fields and values and all(values) and not fields[0].is_in_key
+    if is_plain and (times := fields[0].read_all(cast(list[bytes], values))):
+        return [times[start:end] for start, end in pairwise(ends)]
+    return [list(_each_time(fields, runs)) if fields else [] for runs in owners]
+
+
+def _each_time(fields: list[_TimeField], runs: Sequence[Run]) -> Iterator[float]:
+    for run in runs:
         for data in run.values:
             for field in fields:
                 if (time := field.read(run.key if field.is_in_key else data)) is not None:
-                    times.append(time)
+                    yield time
                     break
-    return times
 
 
 def add_dates(counts: Counts, times: list[float], now_ms: int) -> None:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from app.activity.dates import add_dates, measured_times
 from app.auth.sender import Sender
 from app.errors import Reason
-from app.publish.model import Outcome, Owner, Tally
+from app.publish.model import Outcome, Owner
 from app.publish.refusal import Refusal
 from workers.telemetry.activity.format import (
     DAY_MS,
@@ -66,7 +66,7 @@ def increments(outcome: Outcome, is_rehearsal: bool, now_ms: int) -> list[Increm
         # What Kafka has stored of a failed batch is counted when its resend takes that over.
         counted = [(owner, _refused(refusal, now_ms)) for owner in _at_fault(outcome, sender)]
     else:
-        counted = [(each.owner, _taken(outcome, sender, each, now_ms)) for each in outcome.tallies]
+        counted = _taken(outcome, sender, now_ms)
     has_too_many_keys = len(counted) > _MAX_OWN_KEYS and not _writes_for_others(sender)
     issuer = NONE if sender.is_radar else stored_id(sender.issuer or "unknown")
     found = []
@@ -92,21 +92,25 @@ def _at_fault(outcome: Outcome, sender: Sender) -> list[Owner]:
     return [Owner(last.project if is_own_project else None, None, last.source)]
 
 
-def _taken(outcome: Outcome, sender: Sender, tally: Tally, now_ms: int) -> Counts:
-    stored = tally.records - tally.quarantined
+def _taken(outcome: Outcome, sender: Sender, now_ms: int) -> list[tuple[Owner, Counts]]:
+    tallies, counted = outcome.tallies, []
     # The owner of repeated records is known if the batch has only one.
-    repeated = outcome.repeated_records if len(outcome.tallies) == 1 else 0
-    counts = Counts(max(0, stored - repeated), now_ms if stored else 0)
-    times = measured_times(tally.runs, outcome.key_schema, outcome.value_schema)
-    add_dates(counts, times[repeated:], now_ms)
-    if sender.is_replay:
-        # A replay is no sign of life from the sender, and says nothing about their clock. All its
-        # records count as dated, so that those with no time are not put on the day of the replay.
-        counts.stored_ms, counts.clock_ms = 0, 0
-        counts.replayed_ms, counts.dated = now_ms, counts.records
-    elif tally.quarantined:
-        counts.quarantined, counts.quarantined_ms = tally.quarantined, now_ms
-    return counts
+    repeated = outcome.repeated_records if len(tallies) == 1 else 0
+    runs = [tally.runs for tally in tallies]
+    each_owners_times = measured_times(runs, outcome.key_schema, outcome.value_schema)
+    for tally, times in zip(tallies, each_owners_times, strict=True):
+        stored = tally.records - tally.quarantined
+        counts = Counts(stored - min(stored, repeated), now_ms if stored else 0)
+        add_dates(counts, times[repeated:], now_ms)
+        if sender.is_replay:
+            # A replay is no sign of life from the sender, and says nothing about their clock. All
+            # its records count as dated, so that those with no time are not put on its own day.
+            counts.stored_ms, counts.clock_ms = 0, 0
+            counts.replayed_ms, counts.dated = now_ms, counts.records
+        elif tally.quarantined:
+            counts.quarantined, counts.quarantined_ms = tally.quarantined, now_ms
+        counted.append((tally.owner, counts))
+    return counted
 
 
 def _writes_for_others(sender: Sender) -> bool:

@@ -95,13 +95,15 @@ def trace_outcome(outcome: Outcome, *, in_stream: bool = False) -> None:
     trace: Trace = g.trace
     refused = trace.refused + bool(in_stream and outcome.refusal)
     offsets = dict(trace.offsets or ())
-    for partition, offset, count in outcome.valid_spans:
-        if offset != UNKNOWN and not outcome.repeated:
-            first, last, before = offsets.get(partition, (offset, offset, 0))
-            offsets[partition] = min(first, offset), max(last, offset + count - 1), before + count
-        elif partition in offsets and not outcome.repeated:
+    for partition, offset, count in () if outcome.repeated else outcome.valid_spans:
+        if partition in offsets:
             first, last, before = offsets[partition]
+            if offset != UNKNOWN:
+                first = offset if offset < first else first
+                last = offset + count - 1 if offset + count > last else last
             offsets[partition] = first, last, before + count
+        elif offset != UNKNOWN:
+            offsets[partition] = offset, offset + count - 1, count
     if earlier := trace.outcome:
         kept = earlier if earlier.refusal else outcome
         outcome = replace(

@@ -11,6 +11,7 @@ from app.codec.errors import InvalidRecord
 from app.codec.json.encoder import Encoder, decode_text
 from app.codec.schema.types import NO_DEFAULT, Record, null_of
 from app.codec.stats import ConversionStats, ReadOptions
+from app.errors import CheckFailed
 from app.overload.deadline import Deadline
 from app.publish.model import Owner
 from app.registry.catalog import Catalog
@@ -57,12 +58,17 @@ def quarantined_key(
 def _encode(
     encoder: Encoder, text: bytes, path: str, options: ReadOptions, default_project: str | None
 ) -> tuple[StoredKey, ConversionStats]:
-    """A phone sends the same key with every request, so its stored form is remembered."""
+    """A sender uses the same keys again and again, so their stored forms are remembered."""
     # An inline schema has a new encoder for each request.
-    is_cached = len(text) <= _MAX_CACHED_BYTES and encoder.is_compiled
-    return (_convert_cached if is_cached else _convert)(
-        encoder, text, path, options, default_project
-    )
+    if len(text) <= _MAX_CACHED_BYTES and encoder.is_compiled:
+        # A key has another path in each batch, which matters only if something is reported of it.
+        try:
+            key, stats = _convert_cached(encoder, text, "key", options, default_project)
+            if not stats.ignored:
+                return key, stats
+        except CheckFailed:
+            pass
+    return _convert(encoder, text, path, options, default_project)
 
 
 def _convert(

@@ -205,9 +205,10 @@ class Preparation:
         stored_keys = []
         for group, start in zip(batch.groups, starts, strict=False):
             sent = bytes(group.key) if isinstance(group.key, Raw) else group.key
-            if sent not in known:
-                known[sent] = self._authorized_key(batch, group.key, batch.key_path.format(start))
-            key, owner = known[sent]
+            if not (found := known.get(sent)):
+                path = batch.key_path.format(start)
+                found = known[sent] = self._authorized_key(batch, group.key, path)
+            key, owner = found
             self._last_owner = self._owners[key.data if key else None] = owner
             if group.partition is not None:
                 self._topics.partition(submission.topic, group.partition, submission.deadline)

@@ -43,10 +43,9 @@ def stored_key(type_: Type, data: bytes, default_project: str | None) -> StoredK
 
 def _read(type_: Record, data: bytes, default_project: str | None) -> StoredKey:
     fields: dict[str, object] = {}
-    walker, at = Walker(data, "key", {}), FRAME_BYTES
+    at = FRAME_BYTES
     for name, field in type_.fields.items():
-        end = walker.skip(field.type, at)
-        fields[name] = _field_value(field.type, data[at:end])
+        fields[name], end = _read_field(field.type, data, at)
         if name == "projectId" and fields[name] is None and default_project is not None:
             branches = field.type.branches if isinstance(field.type, Union) else []
             if STRING in branches:
@@ -56,15 +55,16 @@ def _read(type_: Record, data: bytes, default_project: str | None) -> StoredKey:
     return StoredKey(data, fields)
 
 
-def _field_value(type_: Type, data: bytes) -> object:
-    match type_:
-        case Union():
-            index, at = read_varint(data, 0)
-            return _field_value(type_.branches[index], data[at:])
-        case Enum():
-            return list(type_.symbols)[read_varint(data, 0)[0]]
-        case Primitive("string" | "int" | "long"):
-            return read_datum(type_.name, data, 0)[0]
-        case Primitive("boolean"):
-            return bool(data[0])
-    return None if type_ == NULL else data
+def _read_field(type_: Type, data: bytes, at: int) -> tuple[object, int]:
+    """Return the valid value at `at`, and the position after it."""
+    if isinstance(type_, Union):
+        index, at = read_varint(data, at)
+        type_ = type_.branches[index]
+    if isinstance(type_, Primitive) and type_.name in ("string", "int", "long"):
+        return read_datum(type_.name, data, at)
+    end = Walker(data, "key", {}).skip(type_, at)
+    if isinstance(type_, Enum):
+        return list(type_.symbols)[read_varint(data, at)[0]], end
+    if type_ == Primitive("boolean"):
+        return bool(data[at]), end
+    return None if type_ == NULL else data[at:end], end
