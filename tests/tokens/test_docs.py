@@ -20,20 +20,19 @@ from tests.tokens.home import AUTHORISE_AGAIN, TRY_LATER, refreshing
 from tests.tokens.provider import Answer, Rotating, token
 from tests.tokens.study import enrol, state_files
 
-FILES, OPERATIONS = (
-    (ROOT / "docs" / f"token-{name}.md").read_text("utf-8") for name in ("job-files", "operations")
+GUIDE, REFERENCE = (
+    (ROOT / "docs" / part / "token-job.md").read_text("utf-8") for part in ("guides", "reference")
 )
-GUIDE = (ROOT / "docs" / "token-job.md").read_text("utf-8")
-CRON_JOB, ALERTS = re.findall(r"(?s)```yaml\n(.*?)```", OPERATIONS)
+CRON_JOB, ALERTS = re.findall(r"(?s)```yaml\n(.*?)```", GUIDE)
 
 
 def test_the_manual_lists_exactly_our_own_properties(home):
     read = {key for key in load_job(home.job()).settings if key.startswith("sluicegate.")}
-    assert set(re.findall(r"`(sluicegate(?:\.[a-z]+){2,})`", FILES)) == read
+    assert set(re.findall(r"`(sluicegate(?:\.[a-z]+){2,})`", REFERENCE)) == read
 
 
 def test_the_manual_lists_every_command():
-    assert set(re.findall(r"(?m)^\| `(token-\w+)", OPERATIONS)) == set(bp.cli.commands)
+    assert set(re.findall(r"(?m)^\| `(token-\w+)", REFERENCE)) == set(bp.cli.commands)
 
 
 def test_the_cron_jobs_command_runs_on_a_directory_mounted_as_kubernetes_does(home):
@@ -62,7 +61,7 @@ def test_prometheus_takes_the_gauges_and_the_alerts_that_the_manual_shows(home, 
     home.fails(TRY_LATER, job, "--force")
     text = home.run("token-status", "--prometheus", job).stdout
     names = set(re.findall(r"(?m)^sluicegate_token_\w+", text))
-    assert set(re.findall(r"sluicegate_token_\w+", OPERATIONS)) == names
+    assert set(re.findall(r"sluicegate_token_\w+", GUIDE + REFERENCE)) == names
 
     promtool = require("promtool")
     subprocess.run([promtool, "check", "metrics"], input=text, text=True, check=True)

@@ -50,7 +50,7 @@ def realm(keycloak):
 @pytest.fixture
 def jobs(home, realm):
     """The files of the manual's first section, with only the provider's addresses changed."""
-    manual = (ROOT / "docs" / "token-job.md").read_text("utf-8")
+    manual = (ROOT / "docs" / "guides" / "token-job.md").read_text("utf-8")
     (directory := home.path / "jobs").mkdir()
     home.key_file.unlink()
     assert home.run("token-keygen", home.key_file).exit_code == 0
