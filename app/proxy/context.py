@@ -3,7 +3,6 @@
 import random
 import re
 import time
-from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
@@ -23,8 +22,8 @@ EXTENSION = "sluicegate"
 _REQUEST_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
-class Trace(Struct, frozen=True):
-    """What the log line says of one request."""
+class Trace(Struct):
+    """What the log line says of one request. Only the request's own thread adds to it."""
 
     request_id: str
     #: When the request reached this machine.
@@ -37,7 +36,7 @@ class Trace(Struct, frozen=True):
     #: How many records of a stream were refused.
     refused: int = 0
     #: For each partition that was written: the first offset, the last, and the number of records.
-    offsets: Mapping[int, tuple[int, int, int]] | None = None
+    offsets: dict[int, tuple[int, int, int]] = {}
 
 
 def services() -> Services:
@@ -74,7 +73,7 @@ def wait_for_cpu(deadline: Deadline) -> None:
     try:
         services().cpu.wait_for_permit(deadline)
     finally:
-        trace_waits(time.monotonic() - began, 0.0)
+        current_trace().queued_s += time.monotonic() - began
 
 
 def current_trace() -> Trace:
@@ -82,19 +81,11 @@ def current_trace() -> Trace:
     return trace
 
 
-def trace_waits(queued_s: float, kafka_s: float) -> None:
-    """Add to the current request's time in queues, and to its time waiting for Kafka."""
-    g = this_g()
-    trace: Trace = g.trace
-    g.trace = replace(trace, queued_s=trace.queued_s + queued_s, kafka_s=trace.kafka_s + kafka_s)
-
-
 def trace_outcome(outcome: Outcome, *, in_stream: bool = False) -> None:
     """Add an outcome to the current request's log line."""
-    g = this_g()
-    trace: Trace = g.trace
-    refused = trace.refused + bool(in_stream and outcome.refusal)
-    offsets = dict(trace.offsets or ())
+    trace = current_trace()
+    trace.refused += bool(in_stream and outcome.refusal)
+    offsets = trace.offsets
     for partition, offset, count in () if outcome.repeated else outcome.valid_spans:
         if partition in offsets:
             first, last, before = offsets[partition]
@@ -109,4 +100,4 @@ def trace_outcome(outcome: Outcome, *, in_stream: bool = False) -> None:
         outcome = replace(
             kept, records=earlier.records + outcome.records, stats=earlier.stats + outcome.stats
         )
-    g.trace = replace(trace, outcome=outcome, refused=refused, offsets=offsets)
+    trace.outcome = outcome

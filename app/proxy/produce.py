@@ -19,7 +19,6 @@ from app.proxy.context import (
     current_trace,
     services,
     trace_outcome,
-    trace_waits,
     wait_for_cpu,
 )
 from app.proxy.replies import json_reply, offsets, refusal_reply, refused_early
@@ -129,7 +128,7 @@ def _submit(slot: Slot, partition: int | None, sent: media.Media, *, dry_run: bo
             prepared = gateway.pipeline.withdraw(prepared, _CLIENT_GONE)
         began = time.monotonic()
         outcome = gateway.pipeline.deliver(prepared)
-        trace_waits(0.0, time.monotonic() - began)
+        trace.kafka_s += time.monotonic() - began
     finally:
         deadline.stop_working()
     trace_outcome(outcome)

@@ -25,7 +25,6 @@ from app.proxy.context import (
     new_deadline,
     services,
     trace_outcome,
-    trace_waits,
     wait_for_cpu,
 )
 from app.proxy.replies import refused_early
@@ -167,7 +166,7 @@ class _Stream:
         outcomes = self._gateway.pipeline.deliver_each(pending, self._deadline)
         self._deadline.stop_working()
         self._deadline = new_deadline()
-        trace_waits(0.0, time.monotonic() - began)
+        current_trace().kafka_s += time.monotonic() - began
         return b"".join(
             self._entries(replace(each, records=each.records or 1)) for each in outcomes
         )

@@ -64,7 +64,7 @@ class Submission(Struct, frozen=True):
     is_divisible: bool = False
 
 
-class Owner(Struct, frozen=True):
+class Owner(Struct, frozen=True, gc=False):
     """The ids in a RADAR key, as far as it has them."""
 
     project: str | None = None
@@ -137,15 +137,15 @@ class SlicedBatch(Struct, frozen=True):
 Source: TypeAlias = Callable[[], Batch | SlicedBatch]
 
 
-class Tally(Struct, frozen=True):
-    """The records of one authorized key."""
+class Tally(Struct, gc=False):
+    """The records of one authorized key. It changes only while its batch is being prepared."""
 
     owner: Owner
-    records: int
+    records: int = 0
     #: How many of those records are invalid, and so go to quarantine.
     quarantined: int = 0
     #: The valid ones in their stored form, once the batch has been encoded.
-    runs: Sequence[Run] = ()
+    runs: list[Run] = []
 
 
 class EncodedBatch(Struct, frozen=True):

@@ -204,10 +204,11 @@ class Pipeline:
         """Batches that go together come from one request or command, and share its terms."""
         runs: list[Run] = []
         records = size_bytes = 0
-        for batch in (each.batch for each in writes if each.batch):
-            runs += batch.runs
-            records += batch.records
-            size_bytes += sum(batch.sizes_bytes)
+        for each in writes:
+            if batch := each.batch:
+                runs += batch.runs
+                records += batch.records
+                size_bytes += sum(batch.sizes_bytes)
         limit_bytes, is_compacted, partition_counts = NO_LIMIT, False, {}
         for topic in {run.topic for run in runs}:
             limits = self.topics.limits(topic, deadline)

@@ -36,7 +36,6 @@ from app.publish.topics import Topics
 from app.publish.values import EncodedValues, ValueMeter, encode_slices, encode_values
 from app.registry.catalog import Catalog, Route, SchemaName
 from app.registry.errors import RegistryUnavailable
-from workers.messages import Run
 
 _MIN_BATCH_BYTES = 16 * 1024 * 1024
 
@@ -69,10 +68,8 @@ class Preparation:
         self._routes: dict[str, Route] = {}
         self._faults: list[Fault] = []
         self._records = 0
-        self._counts: dict[Owner, int] = {}
-        self._invalid_counts: dict[Owner, int] = {}
-        self._owners: dict[bytes | None, Owner] = {}
-        self._runs: dict[Owner, list[Run]] = {}
+        self._tallies: dict[Owner, Tally] = {}
+        self._tally_of_key: dict[bytes | None, Tally] = {}
         self._last_owner: Owner | None = None
         self._stats = NO_STATS
         self._quarantined: list[QuarantinedRecord] = []
@@ -101,15 +98,15 @@ class Preparation:
             quarantine = self._topics.quarantine(submission.deadline)
         for invalid in values.invalid:
             key = stored_keys[bisect_right(starts, invalid.position) - 1]
-            owner = Owner.of(key and key.fields)
+            tally = self._tally_of_key[key.data if key else None]
             if quarantine and not quarantine.obstacle:
                 fault = invalid.faults[0]
                 self._quarantined.append(
                     QuarantinedRecord(invalid.position, fault.path, str(fault))
                 )
-                self._invalid_counts[owner] = self._invalid_counts.get(owner, 0) + 1
+                tally.quarantined += 1
             else:
-                self._last_owner = self._last_owner if self._faults else owner
+                self._last_owner = self._last_owner if self._faults else tally.owner
                 self._faults += invalid.faults
         if self._faults:
             raise self._refusal(quarantine.obstacle if quarantine else None)
@@ -118,7 +115,7 @@ class Preparation:
         encoded = build_runs(submission, batch, stored_keys, values, entries, self._meter.max_bytes)
         for run in encoded.runs:
             if not run.entry_head:
-                self._runs.setdefault(self._owners[run.key], []).append(run)
+                self._tally_of_key[run.key].runs.append(run)
         return encoded
 
     def outcome(self, refusal: Refusal | None = None) -> Outcome:
@@ -132,10 +129,7 @@ class Preparation:
             dry_run=submission.dry_run,
             refusal=refusal,
             records=self._records,
-            tallies=[
-                Tally(owner, count, self._invalid_counts.get(owner, 0), self._runs.get(owner, ()))
-                for owner, count in self._counts.items()
-            ],
+            tallies=list(self._tallies.values()),
             last_owner=self._last_owner,
             stats=self._stats,
             key_schema=key,
@@ -201,19 +195,20 @@ class Preparation:
             raise InvalidEnvelope(f"The keys of {submission.topic} are {kind}")
         if not batch.groups and batch.key_schema is not None and not is_string:
             self._route("key", batch.key_schema)
-        known: dict[object, tuple[StoredKey | None, Owner]] = {}
+        known: dict[object, tuple[StoredKey | None, Tally]] = {}
         stored_keys = []
         for group, start in zip(batch.groups, starts, strict=False):
             sent = bytes(group.key) if isinstance(group.key, Raw) else group.key
             if not (found := known.get(sent)):
-                path = batch.key_path.format(start)
-                found = known[sent] = self._authorized_key(batch, group.key, path)
-            key, owner = found
-            self._last_owner = self._owners[key.data if key else None] = owner
+                key, owner = self._authorized_key(batch, group.key, batch.key_path.format(start))
+                found = known[sent] = key, self._tallies.setdefault(owner, Tally(owner))
+                self._tally_of_key[key.data if key else None] = found[1]
+            key, tally = found
+            self._last_owner = tally.owner
+            tally.records += group.count
             if group.partition is not None:
                 self._topics.partition(submission.topic, group.partition, submission.deadline)
             submission.budget.charge(3 * RECORD_OVERHEAD_BYTES + (len(key.data) if key else 0))
-            self._counts[owner] = self._counts.get(owner, 0) + group.count
             stored_keys.append(key)
         return stored_keys
 
