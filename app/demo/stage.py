@@ -32,6 +32,7 @@ _SETTING_PREFIXES = (
     "KAFKA_",
     "QUARANTINE_",
     "QUOTAS_",
+    "RETRIES_",
     "SERVER_REHEARSAL",
 )
 
