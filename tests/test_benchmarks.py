@@ -58,3 +58,10 @@ def test_the_quarantine_benchmark_times_each_command():
     run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=300)
     assert run.returncode == 0, run.stderr
     assert run.stdout.count("| 600 |") == 4
+
+
+def test_the_start_up_of_each_command_is_timed():
+    command = [sys.executable, "-m", "benchmarks.commands", "--rounds", "1"]
+    run = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, timeout=180)
+    assert run.returncode == 0, run.stderr
+    assert "| serve |" in run.stdout and "| token-refresh |" in run.stdout
