@@ -14,6 +14,11 @@ from app.codec.schema.types import BYTES, INTEGER_RANGES, STRING, Enum, Fixed, M
 
 #: The whole numbers that each numeric type holds exactly.
 _WHOLE = INTEGER_RANGES | {"float": range(-(2**24), 2**24), "double": range(-(2**53), 2**53)}
+_IS_TEXT = "type({0}) is str"
+#: How a value of each type looks once it is decoded, unless it is text. "NaN" is text too.
+_TESTS = {"boolean": "type({0}) is bool", "array": "type({0}) is list"}
+_TESTS |= dict.fromkeys(("int", "long"), "type({0}) is int")
+_TESTS |= dict.fromkeys(("float", "double"), f"type({{0}}) is float or {_IS_TEXT}")
 
 
 class BareKind(NamedTuple):
@@ -35,7 +40,9 @@ def bare_kinds(union: Union) -> list[BareKind]:
             # An object whose first member has the name of a branch is a wrapper.
             is_distinct = all(union.branch_named(name) is None for name in only.fields)
             return [BareKind(index, "hasattr({0}, 'f0')")] if only.fields and is_distinct else []
-    return [BareKind(index, "not ({0} is None or hasattr({0}, 'b0'))")]
+        case Enum() | Fixed():
+            return [BareKind(index, _IS_TEXT)]
+    return [BareKind(index, _TESTS.get(only.name, _IS_TEXT))]
 
 
 def _texts(union: Union) -> list[BareKind]:
@@ -46,19 +53,19 @@ def _texts(union: Union) -> list[BareKind]:
     ]
     # Of several, the first that fits is chosen, and only a string fits every text.
     is_certain = len(indexes) == 1 or (indexes and union.branches[indexes[0]] == STRING)
-    return [BareKind(indexes[0], "type({0}) is str")] if is_certain else []
+    return [BareKind(indexes[0], _IS_TEXT)] if is_certain else []
 
 
 def _booleans(union: Union) -> list[BareKind]:
     index = bare_branch(union, True)
-    return [] if index is None else [BareKind(index, "type({0}) is bool")]
+    return [] if index is None else [BareKind(index, _TESTS["boolean"])]
 
 
 def _numbers(union: Union) -> list[BareKind]:
     if (first := bare_branch(union, 0)) is None:
         return []
     whole = _WHOLE[union.branches[first].name]
-    kinds = [BareKind(first, "type({0}) is int", Annotated[int, Meta(ge=whole[0], le=whole[-1])])]
+    kinds = [BareKind(first, _TESTS["int"], Annotated[int, Meta(ge=whole[0], le=whole[-1])])]
     if union.branches[first].name == "double":
         return [*kinds, BareKind(first, "type({0}) is float", float)]
     # A float holds the first of these exactly. It rounds the second, which a double then gets.

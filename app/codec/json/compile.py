@@ -255,11 +255,12 @@ class _Generator:
     def _only_branch(self, plan: Branches, value: str, depth: int) -> list[Part]:
         branch = plan.plans[wrapper_labels(plan.source)[0][1]]
         held = self.source.name("held")
-        # A value that has no wrapper stands for itself.
-        unwrap = f"{held} := getattr({value}, 'b0', {value})"
+        inner = f"{held}.b0"
+        for kind in bare_kinds(plan.source):
+            inner = f"{held} if {kind.test.format(held)} else {inner}"
         if plan.source.null is None:
-            return [[f"({unwrap})"], *self.parts(branch, held, depth)]
-        is_null = f"({unwrap}) is None"
+            return [[f"{held} = {value}", f"{held} = {inner}"], *self.parts(branch, held, depth)]
+        is_null = f"({held} := {value}) is None or ({held} := {inner}) is None"
         null = self._merged(self.parts(plan.plans[plan.source.null], "None", depth))
         parts = self._merged(self.parts(branch, held, depth))
         # With a conditional expression, a flat record needs no `out` list. Inside a loop, appending
