@@ -1,4 +1,4 @@
-"""A bar chart of CPU per record, as SVG. Each load has a scale of its own."""
+"""A bar chart of CPU per record, as SVG. Each load that compares programs has its own scale."""
 
 from collections.abc import Iterable
 from html import escape
@@ -13,10 +13,11 @@ def chart(results: Iterable[Result]) -> str:
     shapes = [_text(12, 26, "CPU per record, whole process tree (shorter is better)", "bold", 15)]
     y = 34
     for name, group in groupby(results, lambda result: result.load.name):
-        bars = list(group)
+        if len(bars := list(group)) == 1:
+            continue
         longest = max(bar.median_cpu_us for bar in bars)
         y += _ROW + 6
-        shapes.append(_text(12, y, f"{name} per request", "bold"))
+        shapes.append(_text(12, y, name, "bold"))
         for bar in bars:
             y += _ROW
             length = max(2.0, _LONGEST_BAR * bar.median_cpu_us / longest)
