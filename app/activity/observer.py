@@ -100,7 +100,7 @@ def _taken(outcome: Outcome, sender: Sender, now_ms: int) -> list[tuple[Owner, C
     each_owners_times = measured_times(runs, outcome.key_schema, outcome.value_schema)
     for tally, times in zip(tallies, each_owners_times, strict=True):
         stored = tally.records - tally.quarantined
-        counts = Counts(stored - min(stored, repeated), now_ms if stored else 0)
+        counts = Counts(max(0, stored - repeated), now_ms if stored else 0)
         add_dates(counts, times[repeated:], now_ms)
         if sender.is_replay:
             # A replay is no sign of life from the sender, and says nothing about their clock. All

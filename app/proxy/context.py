@@ -87,14 +87,12 @@ def trace_outcome(outcome: Outcome, *, in_stream: bool = False) -> None:
     trace.refused += bool(in_stream and outcome.refusal)
     offsets = trace.offsets
     for partition, offset, count in () if outcome.repeated else outcome.valid_spans:
-        if partition in offsets:
+        if offset != UNKNOWN:
+            first, last, before = offsets.get(partition, (offset, offset, 0))
+            offsets[partition] = min(first, offset), max(last, offset + count - 1), before + count
+        elif partition in offsets:
             first, last, before = offsets[partition]
-            if offset != UNKNOWN:
-                first = offset if offset < first else first
-                last = offset + count - 1 if offset + count > last else last
             offsets[partition] = first, last, before + count
-        elif offset != UNKNOWN:
-            offsets[partition] = offset, offset + count - 1, count
     if earlier := trace.outcome:
         kept = earlier if earlier.refusal else outcome
         outcome = replace(

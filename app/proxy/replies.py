@@ -22,7 +22,6 @@ from app.publish.refusal import Refusal
 from workers.messages import UNKNOWN, Span, count_records
 
 _STORED_TAIL = b',"error_code":null,"error":null}'
-_STORED = b'{"partition":%d,"offset":%d' + _STORED_TAIL
 #: The failures that Werkzeug raises. Its own texts for the first two speak to a browser's user.
 _HTTP_FAILURES = {
     404: (Reason.NOT_FOUND, "No such path"),
@@ -108,9 +107,6 @@ def offsets(
     for partition, offset, count in spans:
         if failed and partition == UNKNOWN:
             parts += [_not_stored(failed.error_code, failed.error)] * count
-            continue
-        if count == 1:
-            parts.append(_STORED % (partition, offset))
             continue
         head = b'{"partition":%d,"offset":' % partition
         numbers = [offset] * count if offset == UNKNOWN else list(range(offset, offset + count))

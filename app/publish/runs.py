@@ -19,19 +19,17 @@ def build_runs(
     max_bytes: int,
 ) -> EncodedBatch:
     """The valid records keep their order, and the quarantine entries follow them."""
-    runs: list[Run] = []
-    positions: list[int | None] = []
-    sizes_bytes: list[int] = []
+    valid: list[tuple[int, Run]] = []
     # The invalid values are taken out one by one, so that the entries can reuse their memory.
-    invalid, topic, start = encoded.invalid, submission.topic, 0
+    invalid = encoded.invalid
+    start = 0
     for group, key in zip(batch.groups, keys, strict=True):
-        data, end, time_ms = key.data if key else None, start + group.count, group.timestamp_ms or 0
-        partition = ANY_PARTITION if (chosen := batch.partition_of(group)) is None else chosen
-        headers = [(h.name, h.value) for h in group.headers] if group.headers else None
+        data, end = key.data if key else None, start + group.count
+        partition = batch.partition_of(group)
         # Kafka scatters records with no key and no partition. Only a run of one record can have
-        # headers or a timestamp.
-        is_scattered = data is None and chosen is None
-        are_apart = is_scattered or headers or time_ms or batch.answers_each_record
+        # headers, a timestamp or an answer of its own.
+        is_scattered = data is None and partition is None
+        are_apart = is_scattered or group.headers or group.timestamp_ms or batch.answers_each_record
         while start < end:
             if invalid and invalid[0].position == start:
                 assert entries
@@ -39,24 +37,25 @@ def build_runs(
                 start += 1
                 continue
             stop = min(end, invalid[0].position) if invalid else end
-            values = encoded.values[start:stop]
-            if are_apart and len(values) > 1:
-                submission.budget.charge(3 * RECORD_OVERHEAD_BYTES * len(values))
-                runs += [Run(topic, data, [value], partition, headers, time_ms) for value in values]
-                positions += range(start, stop)
-                shared = shared_bytes(runs[-1])
-                sizes_bytes += [shared + len(value or b"") for value in values]
-            else:
-                runs.append(run := Run(topic, data, values, partition, headers, time_ms))
-                positions.append(start)
-                sizes_bytes.append(_size_bytes(run))
+            if are_apart:
+                stop = start + 1
+                submission.budget.charge(3 * RECORD_OVERHEAD_BYTES)
+            run = Run(
+                submission.topic,
+                data,
+                encoded.values[start:stop],
+                ANY_PARTITION if partition is None else partition,
+                [(h.name, h.value) for h in group.headers] if group.headers else None,
+                group.timestamp_ms or 0,
+            )
+            valid.append((start, run))
             start = stop
+    runs = [run for _, run in valid] + (entries.runs() if entries else [])
+    positions = [position for position, _ in valid] + [None] * (len(runs) - len(valid))
+    sizes_bytes = list(map(_size_bytes, runs))
     # Of a quarantine entry, only what the client sent counts, and not what the gateway adds.
-    require_within(sum(sizes_bytes) + (entries.sent_bytes if entries else 0), max_bytes)
-    for run in entries.runs() if entries else ():
-        runs.append(run)
-        positions.append(None)
-        sizes_bytes.append(_size_bytes(run))
+    sent_bytes = sum(sizes_bytes[: len(valid)]) + (entries.sent_bytes if entries else 0)
+    require_within(sent_bytes, max_bytes)
     return EncodedBatch(runs, positions, sizes_bytes, len(batch.values))
 
 
