@@ -14,7 +14,7 @@ from app.codec.binary.recordset import read_record_set
 from app.codec.errors import InvalidRecord, MalformedRecordSet, TooLarge
 from app.codec.stats import NO_STATS, ReadOptions
 from tests.codec.generated import damaged, evolved, random_schema
-from tests.codec.support import encoder, parsed, record
+from tests.codec.support import encoder, parsed
 from tests.support.samples import Sampler, avro_datum, framed, record_set
 
 SCHEMAS = 400
@@ -113,7 +113,6 @@ def test_both_json_paths_choose_the_same_branch_in_every_small_union():
         (["null", "double"], "3"),
         (["null", "string"], '"a"'),
         (["null", {"type": "array", "items": ["null", "int"]}], "[1,null]"),
-        (["null", record("a.Count", n="int")], '{"n":1}'),
         *((["int", "string", "double"], text) for text in ("3", '"a"', "0.1")),
     ],
 )

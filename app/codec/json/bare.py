@@ -34,12 +34,9 @@ def bare_kinds(union: Union) -> list[BareKind]:
         return _texts(union) + _booleans(union) + _numbers(union)
     (index,) = union.others
     match only := union.branches[index]:
-        case Map():
+        case Map() | Record():
+            # A wrapper is an object too, and msgspec cannot tell two kinds of object apart.
             return []
-        case Record():
-            # An object whose first member has the name of a branch is a wrapper.
-            is_distinct = all(union.branch_named(name) is None for name in only.fields)
-            return [BareKind(index, "hasattr({0}, 'f0')")] if only.fields and is_distinct else []
         case Enum() | Fixed():
             return [BareKind(index, _IS_TEXT)]
     return [BareKind(index, _TESTS.get(only.name, _IS_TEXT))]

@@ -1,8 +1,8 @@
 """Encodes JSON keys and values as framed Avro, on a compiled path or else on a general one.
 
 Both give the same bytes or the same refusal, because the compiled path never refuses. It takes
-Avro's standard JSON form, also without the wrappers of unions, and hands everything else to the
-general path.
+Avro's standard JSON form, in which most union values may lack their wrapper, and hands everything
+else to the general path.
 """
 
 import json
@@ -48,9 +48,8 @@ Encoded: TypeAlias = tuple[list[tuple[Raw, int]], list[bytes]]
 
 class _CompiledPath:
     def __init__(self, source: Type, plan: Plan, prefix: bytes) -> None:
-        self._decoders = [
-            (msgspec.json.Decoder(t).decode, full) for t, full in typed_entries(source)
-        ]
+        self._decode_full = msgspec.json.Decoder(typed_entries(source, sparse=False)).decode
+        self._decode_sparse = msgspec.json.Decoder(typed_entries(source, sparse=True)).decode
         self._quick, self._tolerant = compile_writers(plan, prefix, source.name, owner=self)
         #: Whether the schema allows values that are nested more deeply than MAX_DEPTH.
         self.deep = nesting(source) > MAX_DEPTH
@@ -61,7 +60,10 @@ class _CompiledPath:
     def encode(self, text: bytes) -> Encoded | None:
         """Encode an array of records, if all have the standard form."""
         try:
-            entries, full = self._decode(text)
+            try:
+                entries, full = self._decode_full(text), True
+            except msgspec.ValidationError:
+                entries, full = self._decode_sparse(text), False
             try:
                 values, commas = (self._tolerant if _is_large(text) else self._quick)(entries)
             except NEEDS_TOLERANCE:
@@ -81,15 +83,6 @@ class _CompiledPath:
             return (groups, values) if keeps_every_member(text, msgspec.json.decode(text)) else None
         except _NOT_STANDARD:
             return None
-
-    def _decode(self, text: bytes) -> tuple[list[Any], bool]:
-        """Return the entries, and whether each is known to have all its members."""
-        for decode, full in self._decoders:
-            try:
-                return decode(text), full
-            except msgspec.ValidationError:
-                continue
-        raise ValueError
 
 
 def _is_large(text: bytes | Raw) -> bool:
