@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection
 
 from app.auth.sender import Sender
-from app.blocks.format import KINDS, blocks_in, erased_key
+from app.blocks.format import ERASED_PREFIX, KINDS, blocks_in, erased_key
 from app.codec.binary.stored_key import StoredKey
 from app.errors import Reason, Refused, Unavailable
 from app.overload.deadline import Deadline
@@ -40,7 +40,7 @@ class BlockList:
         self._source = source
         #: For each kind and id, the time before which its tokens are stopped.
         self.cutoffs: dict[str, dict[str, float]] = {kind: {} for kind in KINDS}
-        self._keys: set[bytes] = set()
+        self._erased: set[bytes] = set()
         self._trusted_until = _NEVER
         self._error: str | None = None
         self._is_watching = False
@@ -72,7 +72,7 @@ class BlockList:
             for block in blocks_in(blocks.records):
                 cutoffs[block.kind][block.id] = block.cutoff
             self.cutoffs = cutoffs
-            self._keys = set(blocks.records)
+            self._erased = {key for key in blocks.records if key and key.startswith(ERASED_PREFIX)}
         if blocks.confirmed_at is not None:
             self._trusted_until = blocks.confirmed_at + MAX_AGE_S
             age_s = time.monotonic() - blocks.confirmed_at
@@ -86,7 +86,7 @@ class BlockList:
 
     def may_be_erased(self, user: str, issuer: str) -> bool:
         """Whether this user was erased, or we cannot tell because the list is out of date."""
-        return erased_key(user, issuer) in self._keys or not self.is_current()
+        return erased_key(user, issuer) in self._erased or not self.is_current()
 
     def check_token(self, sender: Sender) -> None:
         """Raise if the copy at hand stops this token. It never waits."""

@@ -11,6 +11,7 @@ from msgspec import Struct
 KINDS = ("user", "source", "project", "client")
 _VERSION = 1
 ERASED_VALUE = msgspec.json.encode({"version": _VERSION})
+ERASED_PREFIX = b"erased:"
 
 
 class Block(Struct, frozen=True):
@@ -55,7 +56,7 @@ def digest_of(id_: str) -> str:
 
 def erased_key(user: str, issuer: str) -> bytes:
     """The key of the record which says that a user was erased. RADAR's issuer is empty."""
-    return f"erased:{digest_of(user)}:{issuer}".encode()
+    return ERASED_PREFIX + f"{digest_of(user)}:{issuer}".encode()
 
 
 def blocks_in(records: dict[bytes, bytes]) -> Iterator[Block]:

@@ -18,8 +18,8 @@ def add_block(config: PoolConfig, block: Block) -> None:
     """Return once Kafka has it. Raises SharedTopicError or CommandFailed."""
     _ensure_topic(config)
     key = block_key(block.kind, block.id)
-    existing = [each for each in read_blocks(config) if block_key(each.kind, each.id) == key]
-    if any(each.cutoff > block.cutoff for each in existing):
+    existing = read_list(config).get(key)
+    if existing is not None and next(blocks_in({key: existing})).cutoff > block.cutoff:
         raise CommandFailed(
             f"This {block.kind} has a block that stops more tokens. Remove it first to narrow it."
         )

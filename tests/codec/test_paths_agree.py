@@ -37,14 +37,19 @@ def test_the_standard_form_stays_on_the_compiled_path_and_gives_avros_bytes():
             assert (data, stats) == (framed(7, expected), NO_STATS), seed
 
 
-def test_both_json_paths_give_the_same_bytes_or_the_same_refusal():
-    seen = Counter()
+def encoder_pairs():
+    """Both encoders for each generated schema. Every second pair maps to an evolved one."""
     for seed in range(SCHEMAS):
         pick = random.Random(seed)
         schema = random_schema(pick)
         target = evolved(schema, pick) if seed % 2 else schema
         compiled, general = encoder(schema, target), encoder(schema, target, compiled=False)
-        sampler = Sampler(schema, seed)
+        yield seed, pick, Sampler(schema, seed), target, compiled, general
+
+
+def test_both_json_paths_give_the_same_bytes_or_the_same_refusal():
+    seen = Counter()
+    for seed, pick, sampler, target, compiled, general in encoder_pairs():
         for turn in range(30):
             value, _ = sampler.sample()
             text = json.dumps(damaged(value, pick) if turn > 3 else value).encode()
@@ -69,12 +74,7 @@ def without_wrappers(value, pick):
 
 def test_both_json_paths_agree_on_values_that_have_lost_their_wrappers():
     compiled_values = 0
-    for seed in range(SCHEMAS):
-        pick = random.Random(seed)
-        schema = random_schema(pick)
-        target = evolved(schema, pick) if seed % 2 else schema
-        compiled, general = encoder(schema, target), encoder(schema, target, compiled=False)
-        sampler = Sampler(schema, seed)
+    for seed, pick, sampler, _, compiled, general in encoder_pairs():
         for value, _ in (sampler.sample() for _ in range(20)):
             text = json.dumps(bare := without_wrappers(value, pick)).encode()
             assert outcome(compiled, text) == outcome(general, text), (seed, text)

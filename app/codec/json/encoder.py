@@ -85,6 +85,11 @@ class _CompiledPath:
             return None
 
 
+def _as_records(values: Sequence[Raw]) -> bytes:
+    """Give each value a dummy key, since the compiled path reads only arrays of whole records."""
+    return b'[{"key":0,"value":%b}]' % b'},{"key":0,"value":'.join(values)
+
+
 def _is_large(text: bytes | Raw) -> bool:
     return len(text) > 2 * LARGE_BYTES
 
@@ -129,7 +134,7 @@ class Encoder:
 
     def encode_all(self, texts: Sequence[Raw]) -> list[bytes] | None:
         """Encode several JSON values, if all have the standard form."""
-        encoded = self.encode_slice(b'[{"key":0,"value":%b}]' % b'},{"key":0,"value":'.join(texts))
+        encoded = self.encode_slice(_as_records(texts))
         return encoded[1] if encoded and len(encoded[1]) == len(texts) else None
 
     def encode(
@@ -140,7 +145,7 @@ class Encoder:
             if compiled := self._compiled:
                 if compiled.deep or len(text) > MAX_ITEMS:
                     check_shape(bytes(text), path)
-                encoded = compiled.encode(b'[{"key":0,"value":%b}]' % text)
+                encoded = compiled.encode(_as_records([text]))
                 if encoded and len(encoded[1]) == 1:
                     return encoded[1][0], NO_STATS
             return self._encode_general(text, path, options, fill)

@@ -49,7 +49,8 @@ class Splitter:
 
     def _well_formed(self) -> list[bytes]:
         """Take all whole objects at once if the JSON parser can, since it is far quicker."""
-        whole = bytes(self._buffer[: _end(_TO_LAST_END, self._buffer[: self._max_bytes], 0)])
+        found = _TO_LAST_END.match(self._buffer, 0, self._max_bytes)
+        whole = found[0] if found else b""
         try:
             texts = list(map(bytes, _decode_objects(whole)))
         except (msgspec.DecodeError, RecursionError):
