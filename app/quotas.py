@@ -89,6 +89,7 @@ class WithinQuota(Rule):
         slot = buckets.slot(hash((sender.identity, max_records, max_bytes)), now)
         records_s, bytes_s = _MINUTE_S * records / max_records, _MINUTE_S * size_bytes / max_bytes
         if records > 0:
+            # A batch that can be divided may not overdraw the quota, as a large one otherwise may.
             most_s = math.inf if submission.is_divisible else _MAX_NEEDED_S
             records_wait_s = _wait_s(buckets.records_full_at[slot] - now, min(records_s, most_s))
             bytes_wait_s = _wait_s(buckets.bytes_full_at[slot] - now, min(bytes_s, most_s))

@@ -26,7 +26,7 @@ from tests.support.site import Site
 #: One sender posts far more than the default allows. Unlike `unlimited`, these are still counted.
 AMPLE_QUOTAS = {"recordsPerMinute": 10**12, "bytesPerMinute": 10**15}
 
-#: How many times a post's records were acknowledged, and the seconds that each request took.
+#: The number of posts that were acknowledged, and the seconds that each request took.
 Outcome = tuple[int, list[float]]
 
 

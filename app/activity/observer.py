@@ -104,7 +104,8 @@ def _taken(outcome: Outcome, sender: Sender, now_ms: int) -> list[tuple[Owner, C
         add_dates(counts, times[repeated:], now_ms)
         if sender.is_replay:
             # A replay is no sign of life from the sender, and says nothing about their clock. All
-            # its records count as dated, so that those with no time are not put on its own day.
+            # its records count as dated. Otherwise those with no time would be put on the day of
+            # the replay.
             counts.stored_ms, counts.clock_ms = 0, 0
             counts.replayed_ms, counts.dated = now_ms, counts.records
         elif tally.quarantined:

@@ -177,7 +177,10 @@ class _Stream:
 
 
 def _in_groups(texts: Iterator[bytes]) -> Iterator[list[bytes]]:
-    """Gather the records that have arrived. Those before a fault still come out."""
+    """Yield the records in lists of at most _RECORDS_IN_FLIGHT.
+
+    If the splitter raises, the records before the fault are yielded first, so that they are stored.
+    """
     group: list[bytes] = []
     try:
         for text in texts:

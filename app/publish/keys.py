@@ -61,7 +61,8 @@ def _encode(
     """A sender uses the same keys again and again, so their stored forms are remembered."""
     # An inline schema has a new encoder for each request.
     if len(text) <= _MAX_CACHED_BYTES and encoder.is_compiled:
-        # A key has another path in each batch, which matters only if something is reported of it.
+        # The path holds the key's position in its batch, so with it the cache would seldom match.
+        # A fault or a dropped member must be reported by that path, so such a key is read again.
         try:
             key, stats = _convert_cached(encoder, text, "key", options, default_project)
             if not stats.ignored:

@@ -22,6 +22,7 @@ from workers.messages import IdempotencyKey, Run, Span, split_spans
 
 #: What Python takes to hold one record, beyond its bytes.
 RECORD_OVERHEAD_BYTES = 160
+#: A stream hands its records to Kafka once it holds this much, and joins no more into one batch.
 MAX_DIVISIBLE_BYTES = 1024 * 1024
 
 
@@ -59,8 +60,9 @@ class Submission(Struct, frozen=True):
     wants_offsets: bool = True
     #: Drop unknown members, whatever the topic's settings say.
     drop_unknown: bool = False
-    #: Whether its records are tried one by one if it is refused. Such a batch must fit into
-    #: MAX_DIVISIBLE_BYTES, and into what is left of its sender's quota.
+    #: Whether these are records of a stream that were joined only to save work, and that are tried
+    #: one by one if the batch is refused. They must get no further together than they would alone,
+    #: so the batch has to fit into MAX_DIVISIBLE_BYTES and into what is left of the quota.
     is_divisible: bool = False
 
 

@@ -130,7 +130,8 @@ class Pipeline:
         """Block until Kafka has the whole batch, or its deadline has passed."""
         outcome = prepared.outcome
         if prepared.batch:
-            result, refusal = self._write([prepared], prepared.submission.deadline, False)
+            deadline = prepared.submission.deadline
+            result, refusal = self._write([prepared], deadline, is_each_own=False)
             if result.cached_reply is not None:
                 outcome = _as_repeat(outcome, result)
             else:
@@ -145,7 +146,9 @@ class Pipeline:
         There is an outcome for each batch. If Kafka fails, there is one for each record instead.
         """
         writes = [each for each in batches if each.batch]
-        result, refusal = self._write(writes, deadline, True) if writes else (Delivered([]), None)
+        result, refusal = Delivered([]), None
+        if writes:
+            result, refusal = self._write(writes, deadline, is_each_own=True)
         if refusal:
             batches = [record for each in batches for record in _each_record(each)]
         sizes = [each.batch.records if each.batch else 0 for each in batches]

@@ -135,7 +135,10 @@ def encode_values(
 def _encode_usual(
     meter: ValueMeter, sent: list[Raw], encoder: Encoder, values: list[bytes]
 ) -> Iterator[int]:
-    """Fill in `values` a slice at a time. Yield the positions in each slice that is unusual."""
+    """Encode the values on the compiled path, a slice at a time, and put the results in `values`.
+
+    If that path does not take a slice, yield its positions for the caller to encode one by one.
+    """
     ends, start = list(accumulate(map(len, sent), initial=0)), 0
     while start < len(sent):
         stop = max(start + 1, bisect_right(ends, ends[start] + SLICE_BYTES, start) - 1)

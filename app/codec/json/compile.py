@@ -24,7 +24,8 @@ from app.codec.json.typed import wrapper_labels
 from app.codec.schema.plan import Branches, Fields, Items, Plan, Scalar, Tagged
 from app.codec.schema.types import BYTES, FLOAT_OVERFLOW, STRING, Enum, Fixed
 
-#: Generated code raises one of these when a value must go to the general path.
+#: Generated code raises one of these when a value must go to the general path. AttributeError
+#: comes from a union value that has no wrapper and is of none of the union's `bare_kinds`.
 UNUSUAL = (ValueError, KeyError, OverflowError, AttributeError, struct.error)
 #: The quick writer raises one of these for "NaN", an infinity, or a length beyond its table. The
 #: tolerant writer then takes over.

@@ -14,6 +14,8 @@ from app.errors import CheckFailed
 SLICE_BYTES = 20 * 1024
 #: A member that holds no array or object, such as a schema's id or its text.
 _SIMPLE = rb'\s*+"\w++"\s*+:\s*+(?:"(?:[^"\\]++|\\.)*+"|[\w.+-]++)\s*+'
+#: Matches from the start of the body to the bracket that opens its records. It also captures the
+#: name of the first record's first member, by which the starts of the other records are found.
 _HEAD = re.compile(
     rb'\s*+\{(?:%b,){0,8}\s*+"records"\s*+:\s*+\[(?=\s*+\{\s*+"(key|value)")' % _SIMPLE
 )

@@ -48,7 +48,10 @@ class Splitter:
             raise MalformedJson("The stream ends inside a record")
 
     def _well_formed(self) -> list[bytes]:
-        """Take all whole objects at once if the JSON parser can, since it is far quicker."""
+        """Take all complete objects from the buffer with the JSON parser, which is far quicker.
+
+        If they are not all valid JSON, this takes none. `_next` then finds them by their braces.
+        """
         found = _TO_LAST_END.match(self._buffer, 0, self._max_bytes)
         whole = found[0] if found else b""
         try:

@@ -16,7 +16,8 @@ def decode_json_batch(body: bytes, partition: int | None, max_records: int) -> B
     parse = partial(_parse, body, partition, max_records)
     if cut := sliced(body):
         envelope, slices = cut
-        # A full parse reports a fault in the records before one in the names of the schemas.
+        # If a schema is named wrongly, the full parse below raises the error. That keeps the order
+        # of errors the same for every body, since it looks for faults in the records first.
         with suppress(InvalidEnvelope):
             schemas = envelope.schema_of("key"), envelope.schema_of("value")
             return SlicedBatch(*schemas, slices, partition, parse)

@@ -58,7 +58,10 @@ def alike_records(texts: Sequence[bytes], topic: str) -> list[tuple[int, Callabl
 
 
 def _terms(record: _Record) -> object:
-    """Return what the records of a batch must share: all about their two sides but the data."""
+    """Return all that a record says about its key and value, apart from their `data`.
+
+    Records can share a batch if this is equal, since they then name the same types and schemas.
+    """
     key = record.key or _NO_KEY
     return _has_key(key), astuple(key)[1:], astuple(record.value or _TOMBSTONE)[1:]
 
